@@ -1,0 +1,17 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("@tensorflow//:version.bzl", "TF_MINOR_VERSION")
+
+# The name carries the TensorFlow version, which Python checks before it loads the file.
+LIBRARY = "libflexops_tf%s.so" % TF_MINOR_VERSION
+
+cc_binary(
+    name = LIBRARY,
+    linkopts = ["-Wl,-z,defs"],
+    linkshared = True,
+    deps = ["//cc/ops"],
+)
+
+alias(
+    name = "library",
+    actual = LIBRARY,
+)

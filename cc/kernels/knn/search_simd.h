@@ -1,0 +1,197 @@
+// Searches a cloud for one vector of queries at a time.
+#ifndef CC_KERNELS_KNN_SEARCH_SIMD_H_
+#define CC_KERNELS_KNN_SEARCH_SIMD_H_
+
+#include "cc/kernels/common/simd.h"
+#include "cc/kernels/knn/best_simd.h"
+#include "cc/kernels/knn/forest_simd.h"
+
+FLEXOPS_SIMD_BEGIN
+
+// Up to one vector of consecutive query records, and their best neighbours so far.
+template <typename T, int kDims>
+class QueryGroup {
+ public:
+  using Points = Forest<T, kDims>;
+  using Subtree = typename Points::Subtree;
+
+  // The scratch memory that one instance needs, a multiple of 64.
+  static int64_t Bytes(int64_t dims, int64_t k) { return AxesBytes(dims) + Best<T>::Bytes(k); }
+
+  // `k` is at most args.k, and `first_row` is the output row of the query with index 0.
+  HWY_INLINE void Start(const KnnArgs<T>& args, const T* records, int count, int64_t first_row,
+                        int64_t k, T squared_radius, char* scratch) {
+    layout_ = {args.dims};
+    records_ = records;
+    count_ = count;
+    k_ = k;
+    axes_ = reinterpret_cast<T*>(scratch);
+    best_.Reset(k, squared_radius, scratch + AxesBytes(args.dims));
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      const T* const record = Record(lane);
+      for (int64_t axis = 0; axis < layout_.dims(); ++axis) {
+        axes_[axis * kLanes<T> + lane] = record[axis];
+      }
+      const int64_t offset = (first_row + layout_.Index(record)) * args.k;
+      indices_[lane] = args.indices + offset;
+      distances_[lane] = args.distances + offset;
+      // The rows are scattered over the output, and will have arrived when the search ends.
+      for (int64_t slot : {int64_t{0}, k - 1}) {
+        hwy::Prefetch(indices_[lane] + slot);
+        hwy::Prefetch(distances_[lane] + slot);
+      }
+    }
+  }
+
+  // Spare lanes repeat the last query.
+  const T* Record(int lane) const {
+    return records_ + std::min(lane, count_ - 1) * layout_.stride();
+  }
+  Best<T>& best() { return best_; }
+
+  // Tries every one of `count` records.
+  HWY_INLINE void Scan(const T* records, int64_t count) {
+    for (int64_t first = 0; first < count; first += Best<T>::kMaxOffers) {
+      ScanFew(Axes(), records + first * layout_.stride(),
+              std::min<int64_t>(count - first, Best<T>::kMaxOffers));
+    }
+  }
+
+  // Walks the tree, nearer child first, and skips every node that no lane can gain from.
+  HWY_INLINE void Walk(const Points& points, Subtree tree) {
+    const IndexTag<T> di;
+    const auto axes = Axes();
+    struct Visit {
+      Vec<T> squared;
+      Subtree tree;
+    } stack[kMaxDepth];
+    const auto wanting = [&](Vec<T> squared, const Subtree& node) FLEXOPS_INLINE_LAMBDA {
+      // With the lowest index in the test, masses of equal points are skipped too.
+      const auto lowest = hn::Set(di, layout_.Index(points.Box(node.node)));
+      return RanksBefore<T>(squared, lowest, best_.worst());
+    };
+    Visit* top = stack;
+    *top++ = {hn::Zero(Tag<T>()), tree};
+    while (top != stack) {
+      tree = (--top)->tree;
+      auto wanted = wanting(top->squared, tree);
+      while (!hn::AllFalse(di, wanted)) {
+        if (tree.count <= kScanned) {
+          ScanFew(axes, points.Record(tree.begin), tree.count);
+          break;
+        }
+        const Subtree left = tree.Left(), right = tree.Right();
+        const auto to_left = SquaredToBox(axes, points.Box(left.node));
+        const auto to_right = SquaredToBox(axes, points.Box(right.node));
+        const auto votes = [&](Vec<T> nearer, Vec<T> farther) FLEXOPS_INLINE_LAMBDA {
+          return hn::CountTrue(di, hn::And(wanted, hn::RebindMask(di, hn::Lt(nearer, farther))));
+        };
+        const auto want_left = wanting(to_left, left), want_right = wanting(to_right, right);
+        if (votes(to_right, to_left) > votes(to_left, to_right)) {
+          *top = {to_left, left};
+          top += !hn::AllFalse(di, want_left);
+          tree = right;
+          wanted = want_right;
+        } else {
+          *top = {to_right, right};
+          top += !hn::AllFalse(di, want_right);
+          tree = left;
+          wanted = want_left;
+        }
+      }
+    }
+  }
+
+  // Writes the queries' rows of the output.
+  HWY_INLINE void Finish(const KnnArgs<T>& args) {
+    best_.Finish(count_, indices_, distances_);
+    for (int lane = 0; lane < count_; ++lane) {
+      int32_t* const indices = indices_[lane];
+      if (k_ < args.k) {
+        std::fill(indices + k_, indices + args.k, -1);
+        std::fill(distances_[lane] + k_, distances_[lane] + args.k, kInfinity<T>);
+      }
+      if (!args.self_query) continue;
+      // Whatever ranks before the point itself is at distance 0 too, so only indices move.
+      const int32_t self = layout_.Index(Record(lane));
+      int32_t moving = self;
+      for (int64_t slot = 0; slot < k_; ++slot) {
+        std::swap(moving, indices[slot]);
+        if (moving == self) break;
+      }
+    }
+  }
+
+ private:
+  static constexpr int kMaxDepth = 32;
+  // Testing boxes costs more than it saves below this many points.
+  static constexpr int kScanned = 16;
+  static_assert(kScanned >= Points::kLeaf && kScanned <= Best<T>::kMaxOffers);
+
+  static int64_t AxesBytes(int64_t dims) {
+    return RoundUp(RecordLayout<T, kDims>{dims}.dims() * sizeof(Vec<T>), 64);
+  }
+
+  // The queries' coordinates by axis: in registers, where their number is known.
+  HWY_INLINE auto Axes() const {
+    const auto* const axes = reinterpret_cast<const Vec<T>*>(axes_);
+    if constexpr (kDims == 3) {
+      struct Three {
+        HWY_INLINE Vec<T> operator[](int64_t axis) const { return axes[axis]; }
+        Vec<T> axes[3];
+      };
+      const Tag<T> d;
+      return Three{
+          {hn::Load(d, axes_), hn::Load(d, axes_ + kLanes<T>), hn::Load(d, axes_ + 2 * kLanes<T>)}};
+    } else {
+      return axes;
+    }
+  }
+
+  template <typename Offset>
+  HWY_INLINE Vec<T> SumSquares(Offset&& offset) const {
+    const auto first = offset(0);
+    auto sum = hn::Mul(first, first);
+    const int64_t dims = layout_.dims();
+#pragma GCC unroll 2
+    for (int64_t axis = 1; axis < dims; ++axis) {
+      const auto next = offset(axis);
+      sum = hn::Add(sum, hn::Mul(next, next));
+    }
+    return sum;
+  }
+
+  // Rounding is monotonic, so this is at most the computed d² of any point in the box.
+  template <typename AxisArray>
+  HWY_INLINE Vec<T> SquaredToBox(const AxisArray& axes, const T* box) const {
+    return SumSquares([&](int64_t axis) FLEXOPS_INLINE_LAMBDA {
+      const auto low = hn::Set(Tag<T>(), box[axis]);
+      const auto high = hn::Set(Tag<T>(), box[layout_.stride() + axis]);
+      return hn::Sub(hn::Min(hn::Max(axes[axis], low), high), axes[axis]);
+    });
+  }
+
+  template <typename AxisArray>
+  HWY_INLINE void ScanFew(const AxisArray& axes, const T* records, int count) {
+    best_.Offer(count, [&](int i) FLEXOPS_INLINE_LAMBDA {
+      const T* const record = records + i * layout_.stride();
+      const auto squared = SumSquares([&](int64_t axis) FLEXOPS_INLINE_LAMBDA {
+        return hn::Sub(hn::Set(Tag<T>(), record[axis]), axes[axis]);
+      });
+      return Candidates<T>{squared, hn::Set(IndexTag<T>(), layout_.Index(record))};
+    });
+  }
+
+  Best<T> best_;
+  RecordLayout<T, kDims> layout_;
+  const T* records_;
+  int count_;
+  int64_t k_;
+  T* axes_;  // [dims, lanes]
+  int32_t* indices_[kLanes<T>];
+  T* distances_[kLanes<T>];
+};
+
+FLEXOPS_SIMD_END
+
+#endif  // CC_KERNELS_KNN_SEARCH_SIMD_H_

@@ -1,0 +1,121 @@
+#include "cc/ops/adapter.h"
+
+#include <deque>
+
+#include "absl/strings/cord.h"
+#include "tensorflow/core/platform/threadpool.h"
+#include "tensorflow/core/util/work_sharder.h"
+
+namespace flexops {
+namespace {
+
+// Eager execution has no shape inference. This payload lets Python raise the ValueError that
+// graph construction would have.
+constexpr char kShapeErrorPayload[] = "tf_flexops/shape_error";
+
+class TempTensors final : public Workspace {
+ public:
+  explicit TempTensors(tf::OpKernelContext* context) : context_(context) {}
+
+ private:
+  void* AllocateBytes(int64_t bytes) override {
+    tf::Tensor& tensor = tensors_.emplace_back();
+    if (!context_->allocate_temp(tf::DT_UINT8, tf::TensorShape({bytes}), &tensor).ok()) {
+      throw std::bad_alloc();
+    }
+    AdviseHugePages(tensor.data(), bytes);
+    return tensor.data();
+  }
+
+  tf::OpKernelContext* context_;
+  std::deque<tf::Tensor> tensors_;
+};
+
+Call::Buffer BufferOf(const tf::Tensor& tensor) {
+  return {tensor.data(), tensor.dtype() == tf::DT_DOUBLE};
+}
+
+std::vector<Shape> InputShapes(tf::OpKernelContext* context) {
+  std::vector<Shape> shapes;
+  for (int i = 0; i < context->num_inputs(); ++i) {
+    const auto sizes = context->input(i).shape().dim_sizes();
+    shapes.emplace_back(std::in_place, sizes.begin(), sizes.end());
+  }
+  return shapes;
+}
+
+absl::Status AllocateOutputs(tf::OpKernelContext* context, Call& call) {
+  for (int i = 0; i < context->num_outputs(); ++i) {
+    const std::vector<int64_t>& sizes = *call.rule.outputs()[i];
+    // TensorFlow's own check lets the size in bytes overflow.
+    int64_t bytes = tf::DataTypeSize(context->expected_output_dtype(i));
+    for (int64_t size : sizes) {
+      if (__builtin_mul_overflow(bytes, size, &bytes)) {
+        return absl::InvalidArgumentError(absl::StrCat(
+            "an output of shape [", absl::StrJoin(sizes, ", "), "] is too large to address"));
+      }
+    }
+    tf::TensorShape shape;
+    TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(sizes, &shape));
+    tf::Tensor* output;
+    TF_RETURN_IF_ERROR(context->allocate_output(i, shape, &output));
+    AdviseHugePages(output->data(), bytes);
+    call.outputs.push_back(BufferOf(*output));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status InferShapes(tf::shape_inference::InferenceContext* context, const ShapesFn& shapes) {
+  std::vector<Shape> inputs(context->num_inputs());
+  for (int i = 0; i < context->num_inputs(); ++i) {
+    if (!context->RankKnown(context->input(i))) continue;
+    inputs[i].emplace();
+    for (int axis = 0; axis < context->Rank(context->input(i)); ++axis) {
+      inputs[i]->push_back(context->Value(context->Dim(context->input(i), axis)));
+    }
+  }
+  ShapeRule rule(std::move(inputs));
+  shapes(rule);
+  if (!rule.status().ok()) return absl::InvalidArgumentError(rule.status().message);
+  for (int i = 0; i < context->num_outputs(); ++i) {
+    const Shape& shape = rule.outputs()[i];
+    std::vector<tf::shape_inference::DimensionHandle> dims;
+    for (int64_t size : shape.value_or(std::vector<int64_t>())) {
+      dims.push_back(context->MakeDim(size));
+    }
+    context->set_output(i, shape ? context->MakeShape(dims) : context->UnknownShape());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunOnCpu(tf::OpKernelContext* context, const ShapesFn& shapes,
+                      const std::function<Status(const Cpu&, const Call&)>& run) {
+  Call call{ShapeRule(InputShapes(context)), {}, {}};
+  shapes(call.rule);
+  if (!call.rule.status().ok()) {
+    absl::Status error = absl::InvalidArgumentError(call.rule.status().message);
+    error.SetPayload(kShapeErrorPayload, absl::Cord(call.rule.status().message));
+    return error;
+  }
+  for (int i = 0; i < context->num_inputs(); ++i)
+    call.inputs.push_back(BufferOf(context->input(i)));
+  TF_RETURN_IF_ERROR(AllocateOutputs(context, call));
+
+  const auto* threads = context->device()->tensorflow_cpu_worker_threads();
+  TempTensors workspace(context);
+  const Cpu cpu(
+      workspace, std::min(threads->num_threads, tf::GetPerThreadMaxParallelism()),
+      [threads](std::function<void()> work) { threads->workers->Schedule(std::move(work)); });
+  // As on TensorFlow's own threads, whichever thread this is.
+  const ScopedFlushSubnormals flush(true);
+  try {
+    const Status status = run(cpu, call);
+    return status.ok() ? absl::OkStatus() : absl::InvalidArgumentError(status.message);
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("not enough memory for the op's scratch space");
+  }
+}
+
+}  // namespace flexops

@@ -1,0 +1,130 @@
+#include "cc/kernels/knn/knn.h"
+#include "cc/ops/adapter.h"
+#include "cc/ops/list_inputs.h"
+
+namespace flexops {
+namespace {
+
+struct KnnOp {
+  enum { kPoints, kQueries, kRadius, kRowSplits, kQueryRowSplits };
+
+  template <typename Source>
+  absl::Status ReadAttributes(Source* source) {
+    std::string name;
+    TF_RETURN_IF_ERROR(source->GetAttr("method", &name));
+    method = name == "tree"    ? KnnMethod::kTree
+             : name == "brute" ? KnnMethod::kBrute
+                               : KnnMethod::kAuto;
+    TF_RETURN_IF_ERROR(source->GetAttr("k", &k));
+    TF_RETURN_IF_ERROR(source->GetAttr("packed", &packed));
+    return source->GetAttr("self_query", &self_query);
+  }
+
+  void Shapes(ShapeRule& rule) const {
+    const auto cloud = [&](Dims dims) {
+      if (!packed) dims.insert(dims.begin(), "B?");
+      return dims;
+    };
+    if (k < 1 || k > INT32_MAX) rule.Fail(InvalidArgument("k must be in [1, 2^31), got ", k));
+    rule.Set("k", k);
+    rule.Input(kPoints, packed ? "points with row_splits" : "points", cloud({"N", "D"}));
+    if (!self_query) rule.Input(kQueries, "queries", cloud({"M", "D"}));
+    rule.Input(kRadius, "radius", {});
+    if (packed) rule.Input(kRowSplits, "row_splits", {"B+1"});
+    if (packed && !self_query) rule.Input(kQueryRowSplits, "query_row_splits", {"B+1"});
+    rule.Output(cloud({self_query ? "N" : "M", "k"}));
+    rule.Output(cloud({self_query ? "N" : "M", "k"}));
+  }
+
+  template <typename T, typename Device>
+  Status Run(const Device& device, const Call& call) const {
+    const T radius = *call.In<T>(kRadius);
+    if (!(radius >= 0)) return InvalidArgument("radius must be 0 or more, got ", radius);
+    Clouds<T> points, queries;
+    FLEXOPS_RETURN_IF_ERROR(ReadClouds(call, kPoints, kRowSplits, "row_splits", "N", points));
+    queries = points;
+    if (!self_query) {
+      FLEXOPS_RETURN_IF_ERROR(
+          ReadClouds(call, kQueries, kQueryRowSplits, "query_row_splits", "M", queries));
+    }
+    return Knn<Device, T>()(device, {points, queries, self_query, call["D"], k, radius, method,
+                                     call.Out<int32_t>(0), call.Out<T>(1)});
+  }
+
+  template <typename T>
+  Status ReadClouds(const Call& call, int input, int splits, const char* splits_name,
+                    const char* size, Clouds<T>& clouds) const {
+    if (!packed) {
+      clouds = {call.In<T>(input), call["B?"], call[size], nullptr};
+      return {};
+    }
+    clouds = {call.In<T>(input), call["B"], 0, call.In<int64_t>(splits)};
+    return CheckRowSplits(splits_name, clouds.splits, clouds.count + 1, call[size]);
+  }
+
+  int64_t k;
+  KnnMethod method;
+  bool packed, self_query;
+};
+
+// With `self_query`, `queries` and its splits are not read; without `packed`, no splits are.
+REGISTER_OP("Flexops>Knn")
+    .Input("points: T")
+    .Input("queries: T")
+    .Input("radius: T")
+    .Input("row_splits: int64")
+    .Input("query_row_splits: int64")
+    .Output("indices: int32")
+    .Output("distances: T")
+    .Attr("k: int >= 1")
+    .Attr("self_query: bool = false")
+    .Attr("packed: bool = false")
+    .Attr("method: {'auto', 'tree', 'brute'} = 'auto'")
+    .Attr("T: {float, double}")
+    .SetShapeFn(ShapeFunction<KnnOp>);
+FLEXOPS_REGISTER_POSITION_KERNELS("Flexops>Knn", KnnOp);
+
+struct KnnGradOp : NoAttributes {
+  enum { kPoints, kQueries, kNeighbors, kInverse, kInverseSplits, kDistances, kDistancesGrad };
+
+  void Shapes(ShapeRule& rule) const {
+    rule.Input(kPoints, "points", {"B?", "N", "D"});
+    rule.Input(kQueries, "queries", {"B?", "M", "D"});
+    DenseListShapes(rule, kNeighbors);
+    InverseListShapes(rule, kInverse);
+    rule.Input(kDistances, "distances", {"B?", "M", "K"});
+    rule.Input(kDistancesGrad, "distances_grad", {"B?", "M", "K"});
+    rule.SetProduct("slots", {"M", "K"});
+    LimitSlots(rule);
+    rule.Output({"B?", "N", "D"});
+    rule.Output({"B?", "M", "D"});
+  }
+
+  template <typename T, typename Device>
+  Status Run(const Device& device, const Call& call) const {
+    Lists slots = InverseLists(call, kInverse);
+    slots.sources = call["slots"];
+    return KnnGrad<Device, T>()(
+        device,
+        {call.In<T>(kPoints), call.In<T>(kQueries), call["D"], DenseLists(call, kNeighbors), slots,
+         call.In<T>(kDistances), call.In<T>(kDistancesGrad), call.Out<T>(0), call.Out<T>(1)});
+  }
+};
+
+// `inverse` is InvertNeighbors of `neighbors`, by slot.
+REGISTER_OP("Flexops>KnnGrad")
+    .Input("points: T")
+    .Input("queries: T")
+    .Input("neighbors: int32")
+    .Input("inverse: int32")
+    .Input("inverse_splits: int64")
+    .Input("distances: T")
+    .Input("distances_grad: T")
+    .Output("points_grad: T")
+    .Output("queries_grad: T")
+    .Attr("T: {float, double}")
+    .SetShapeFn(ShapeFunction<KnnGradOp>);
+FLEXOPS_REGISTER_POSITION_KERNELS("Flexops>KnnGrad", KnnGradOp);
+
+}  // namespace
+}  // namespace flexops

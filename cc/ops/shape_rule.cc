@@ -1,0 +1,116 @@
+#include "cc/ops/shape_rule.h"
+
+namespace flexops {
+namespace {
+
+constexpr std::string_view kBatch = "B?";
+
+bool HasBatch(const Dims& dims) { return !dims.empty() && dims[0] == kBatch; }
+
+// Removes a "+1" from the name, and returns what it added.
+int TakeIncrement(std::string_view& dim) {
+  if (dim.size() < 2 || dim.substr(dim.size() - 2) != "+1") return 0;
+  dim.remove_suffix(2);
+  return 1;
+}
+
+std::string DimText(std::string_view dim) { return std::string(dim == kBatch ? "B" : dim); }
+
+std::string DimsText(const Dims& dims, bool batched) {
+  std::string text;
+  for (std::string_view dim : dims) {
+    if (dim != kBatch || batched) text += (text.empty() ? "" : ", ") + DimText(dim);
+  }
+  return "[" + text + "]";
+}
+
+}  // namespace
+
+void ShapeRule::Input(int input, std::string_view argument, const Dims& dims) {
+  if (!status_.ok() || !inputs_[input]) return;
+  const std::vector<int64_t>& sizes = *inputs_[input];
+  const auto fail = [&](const std::string& expected) {
+    Fail(InvalidArgument(argument, " must have shape ", expected, ", got ", ShapeText(input)));
+  };
+  if (HasBatch(dims) && !batched_) {
+    if (sizes.size() != dims.size() && sizes.size() + 1 != dims.size()) {
+      return fail(DimsText(dims, false) + " or " + DimsText(dims, true));
+    }
+    batched_ = sizes.size() == dims.size();
+    batched_by_ = argument;
+  }
+  const size_t skipped = HasBatch(dims) && !*batched_;
+  if (sizes.size() + skipped != dims.size()) {
+    const std::string reason = " to go with " + std::string(batched_by_);
+    return fail(DimsText(dims, !skipped) + (HasBatch(dims) ? reason : ""));
+  }
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const std::string demand = Bind(argument, dims[axis + skipped], sizes[axis]);
+    if (!demand.empty()) return fail(DimsText(dims, !skipped) + " with " + demand);
+  }
+}
+
+// Returns the demand that the size fails, if any.
+std::string ShapeRule::Bind(std::string_view argument, std::string_view dim, int64_t size) {
+  if (size == kUnknown) return "";
+  size -= TakeIncrement(dim);
+  if (const Bound* bound = Find(dim)) {
+    if (bound->size == size) return "";
+    return DimText(dim) + " = " + std::to_string(bound->size) + " as in " +
+           std::string(bound->argument);
+  }
+  if (size < 0) return DimText(dim) + " >= 0";
+  if (dim == "D" && size < 1) return "D >= 1";
+  if ((dim == "N" || dim == "M") && size > INT32_MAX) return DimText(dim) + " < 2^31";
+  bound_.push_back({dim, size, argument});
+  return "";
+}
+
+void ShapeRule::Output(const Dims& dims) {
+  if (HasBatch(dims) && !batched_) return UnknownOutput();
+  std::vector<int64_t> sizes;
+  for (std::string_view dim : dims) {
+    if (dim == kBatch && !*batched_) continue;
+    const int increment = TakeIncrement(dim);
+    sizes.push_back((*this)[dim] == kUnknown ? kUnknown : (*this)[dim] + increment);
+  }
+  outputs_.push_back(std::move(sizes));
+}
+
+void ShapeRule::SetProduct(std::string_view dim, const Dims& factors) {
+  int64_t product = 1;
+  for (std::string_view factor : factors) {
+    if ((*this)[factor] == kUnknown) return;
+    if (__builtin_mul_overflow(product, (*this)[factor], &product)) {
+      return Fail(InvalidArgument("the product of ", DimsText(factors, true), " is too large"));
+    }
+  }
+  Set(dim, product);
+}
+
+void ShapeRule::Fail(Status status) {
+  if (status_.ok()) status_ = std::move(status);
+}
+
+int64_t ShapeRule::operator[](std::string_view dim) const {
+  if (dim == kBatch && batched_ == false) return 1;
+  const Bound* bound = Find(dim);
+  return bound ? bound->size : kUnknown;
+}
+
+std::string ShapeRule::ShapeText(int input) const {
+  std::string text;
+  for (int64_t size : *inputs_[input]) {
+    text += (text.empty() ? "" : ", ") + (size == kUnknown ? "None" : std::to_string(size));
+  }
+  return "[" + text + "]";
+}
+
+const ShapeRule::Bound* ShapeRule::Find(std::string_view dim) const {
+  for (const Bound& bound : bound_) {
+    if (bound.dim == dim) return &bound;
+  }
+  return nullptr;
+}
+
+}  // namespace flexops

@@ -1,0 +1,68 @@
+// Checks an op's input shapes against named dimensions, and derives its output shapes. One rule
+// serves graph construction, where sizes may be unknown, and the kernels of every device.
+#ifndef CC_OPS_SHAPE_RULE_H_
+#define CC_OPS_SHAPE_RULE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cc/kernels/common/status.h"
+
+namespace flexops {
+
+constexpr int64_t kUnknown = -1;
+
+// No value for an unknown rank.
+using Shape = std::optional<std::vector<int64_t>>;
+
+// Names of dimensions. Equal names are equal sizes, and some names mean more:
+//   "B?"      a batch axis, which all arguments of one call have or none has
+//   "N", "M"  numbers of points, which int32 indices must be able to address
+//   "D"       a number of coordinates, at least 1
+//   "X+1"     one more than X
+using Dims = std::vector<std::string_view>;
+
+class ShapeRule {
+ public:
+  explicit ShapeRule(std::vector<Shape> inputs) : inputs_(std::move(inputs)) {}
+
+  // After the first failure, these do nothing.
+  void Input(int input, std::string_view argument, const Dims& dims);
+  void Output(const Dims& dims);
+  void UnknownOutput() { outputs_.emplace_back(); }
+  void Set(std::string_view dim, int64_t size) { bound_.push_back({dim, size, "the attributes"}); }
+  void SetProduct(std::string_view dim, const Dims& factors);
+  void Fail(Status status);
+
+  // A dimension's size, or kUnknown. "B?" is 1 where there is no batch axis.
+  int64_t operator[](std::string_view dim) const;
+  int64_t Rank(int input) const { return inputs_[input] ? inputs_[input]->size() : kUnknown; }
+  std::optional<bool> batched() const { return batched_; }
+  std::string ShapeText(int input) const;
+
+  const Status& status() const { return status_; }
+  const std::vector<Shape>& outputs() const { return outputs_; }
+
+ private:
+  struct Bound {
+    std::string_view dim;
+    int64_t size;
+    std::string_view argument;
+  };
+
+  const Bound* Find(std::string_view dim) const;
+  std::string Bind(std::string_view argument, std::string_view dim, int64_t size);
+
+  std::vector<Shape> inputs_, outputs_;
+  std::vector<Bound> bound_;
+  std::optional<bool> batched_;
+  std::string_view batched_by_;
+  Status status_;
+};
+
+}  // namespace flexops
+
+#endif  // CC_OPS_SHAPE_RULE_H_

@@ -1,0 +1,25 @@
+"""Fast, exact TensorFlow ops and Keras layers for deep learning on large point clouds."""
+
+from tf_flexops import layers
+from tf_flexops._library import library_path, simd_level
+from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
+from tf_flexops.ops.grouping import group
+from tf_flexops.ops.packing import pack
+from tf_flexops.ops.pooling import flex_pool, global_pool
+from tf_flexops.ops.search import Neighbors, knn
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Neighbors",
+    "flex_conv",
+    "flex_conv_transpose",
+    "flex_pool",
+    "global_pool",
+    "group",
+    "knn",
+    "layers",
+    "library_path",
+    "pack",
+    "simd_level",
+]

@@ -1,0 +1,53 @@
+"""Loads the compiled op library."""
+
+import ctypes
+from pathlib import Path
+
+import tensorflow as tf
+
+_PREFIX = "libflexops_tf"
+_REBUILD = (
+    "In a checkout of tf_flexops, run `pip install --force-reinstall --no-deps "
+    "--no-build-isolation .` (or `make build`, to use it from the checkout)."
+)
+
+
+def _find() -> Path:
+    """Compares versions first: under another TensorFlow, loading fails on an obscure symbol."""
+    built = {
+        path.stem.removeprefix(_PREFIX): path
+        for path in Path(__file__).parent.glob(f"{_PREFIX}*.so")
+    }
+    if not built:
+        raise ImportError(f"The op library of tf_flexops has not been built. {_REBUILD}")
+    minor_version = ".".join(tf.__version__.split(".")[:2])
+    if minor_version not in built:
+        raise ImportError(
+            f"tf_flexops was built for TensorFlow {' and '.join(sorted(built))}, but TensorFlow "
+            f"{tf.__version__} is installed, so it must be rebuilt. {_REBUILD}"
+        )
+    return built[minor_version]
+
+
+_PATH = _find()
+raw_ops = tf.load_op_library(str(_PATH))
+
+
+def library_path() -> str:
+    """Returns the op library's file, which `tf.load_op_library` can load without this package."""
+    return str(_PATH)
+
+
+def simd_level() -> str:
+    """Returns the CPU kernels' instruction set: "avx512", "avx2" or "baseline".
+
+    Raises:
+        ValueError: if `FLEXOPS_SIMD` names a level that is unknown or that this CPU lacks.
+    """
+    query = ctypes.CDLL(library_path()).flexops_simd_level
+    query.restype = ctypes.c_char_p
+    ok = ctypes.c_bool()
+    text: str = query(ctypes.byref(ok)).decode()
+    if not ok:
+        raise ValueError(text)
+    return text

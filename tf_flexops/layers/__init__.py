@@ -1,0 +1,8 @@
+"""Keras 3 layers over the ops. Each takes its tensors as one list."""
+
+from tf_flexops.layers.convolution import FlexConv, FlexConvTranspose
+from tf_flexops.layers.grouping import Group
+from tf_flexops.layers.pooling import FlexPool, GlobalPool
+from tf_flexops.layers.search import KNN
+
+__all__ = ["KNN", "FlexConv", "FlexConvTranspose", "FlexPool", "GlobalPool", "Group"]

@@ -1,0 +1,181 @@
+"""The Flex-Convolution layers."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import keras
+import tensorflow as tf
+
+from tf_flexops.layers._base import FlexopsLayer, Shape, serializable
+from tf_flexops.ops._arguments import check_positive_int
+from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
+
+_INPUTS = ("features", "positions", "neighbors")
+_USUAL_K = 16  # for the default initialiser, where the lists' width is not known
+# ReLU halves the mean square, and averaging over neighbours loses a little more.
+_GAIN = 1.06 * math.sqrt(2)
+# The Keras module that reads and writes each of these arguments.
+_KERAS_ARGUMENTS = {
+    "activation": keras.activations,
+    "kernel_initializer": keras.initializers,
+    "bias_initializer": keras.initializers,
+    "kernel_regularizer": keras.regularizers,
+    "bias_regularizer": keras.regularizers,
+    "activity_regularizer": keras.regularizers,
+    "kernel_constraint": keras.constraints,
+    "bias_constraint": keras.constraints,
+}
+
+
+class _Convolution(FlexopsLayer):
+    _convolve: ClassVar[Callable[..., tf.Tensor]]
+
+    def __init__(
+        self,
+        filters: int,
+        activation: Any = None,
+        use_bias: bool = True,
+        normalize: bool = False,
+        offset_scale: float = 1.0,
+        kernel_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        activity_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(activity_regularizer=activity_regularizer, **kwargs)
+        self.filters = check_positive_int("filters", filters)
+        self.activation = keras.activations.get(activation)
+        self.use_bias = use_bias
+        self.normalize = normalize
+        self.offset_scale = float(offset_scale)
+        if not math.isfinite(self.offset_scale):
+            raise ValueError(f"offset_scale must be finite, got {offset_scale}")
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.bias_initializer = keras.initializers.get(bias_initializer)
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+        self.bias_regularizer = keras.regularizers.get(bias_regularizer)
+        self.kernel_constraint = keras.constraints.get(kernel_constraint)
+        self.bias_constraint = keras.constraints.get(bias_constraint)
+
+    def build(self, input_shape: Any) -> None:
+        features, positions, neighbors, _ = self._unpack(input_shape)
+        for name, shape in zip(_INPUTS, (features, positions, neighbors), strict=True):
+            if len(shape) not in (2, 3):
+                raise ValueError(f"{name} must have rank 2 or 3, got shape {shape}")
+            if name != "neighbors" and not shape[-1]:
+                raise ValueError(f"{name} must have a known last dimension above 0, got {shape}")
+        dims, channels = positions[-1], features[-1]
+
+        # Neighbours' features soon correlate, so a sum grows as K does, not as its root.
+        gain = _GAIN / (1 if self.normalize else neighbors[-1] or _USUAL_K)
+        self.position_theta = self._add_kernel(
+            "position_theta",
+            (dims, channels, self.filters),
+            keras.initializers.RandomNormal(stddev=gain / math.sqrt(dims * channels) / 2),
+        )
+        self.position_bias = self._add_kernel(
+            "position_bias",
+            (channels, self.filters),
+            keras.initializers.Orthogonal(gain * math.sqrt(max(1, self.filters / channels))),
+        )
+        self.feature_bias = None
+        if self.use_bias:
+            self.feature_bias = self.add_weight(
+                name="feature_bias",
+                shape=(self.filters,),
+                initializer=self.bias_initializer,
+                regularizer=self.bias_regularizer,
+                constraint=self.bias_constraint,
+            )
+
+    def _add_kernel(self, name: str, shape: Shape, default_initializer: Any) -> keras.Variable:
+        def in_float32(shape: Shape, dtype: str) -> tf.Tensor:
+            # The orthogonal initialiser has no 16-bit kernel.
+            return tf.cast(default_initializer(shape, "float32"), dtype)
+
+        return self.add_weight(
+            name=name,
+            shape=shape,
+            initializer=self.kernel_initializer or in_float32,
+            regularizer=self.kernel_regularizer,
+            constraint=self.kernel_constraint,
+            autocast=False,
+        )
+
+    def _unpack(self, inputs: Any) -> list[Any]:
+        return self.unpack(inputs, *_INPUTS, optional="query_positions")
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        features, positions, neighbors, query_positions = self._unpack(inputs)
+        # Scaling theta scales the offsets without rounding any position.
+        theta = tf.convert_to_tensor(self.position_theta) * self.offset_scale
+        outputs = type(self)._convolve(
+            self.to_compute_type(features),
+            positions,
+            neighbors,
+            tf.cast(theta, self.compute_dtype),
+            tf.cast(self.position_bias, self.compute_dtype),
+            query_positions=query_positions,
+            normalize=self.normalize,
+        )
+        if self.feature_bias is not None:
+            outputs += tf.cast(self.feature_bias, self.compute_dtype)
+        return self.activation(outputs)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        for name in ("filters", "use_bias", "normalize", "offset_scale"):
+            config[name] = getattr(self, name)
+        for name, module in _KERAS_ARGUMENTS.items():
+            config[name] = module.serialize(getattr(self, name))
+        return config
+
+
+@serializable
+class FlexConv(_Convolution):
+    """`flex_conv` with weights, a bias and an activation.
+
+    Called on `[features, positions, neighbors]`, optionally with `query_positions` last. The
+    weights are `position_theta` `[D, Cin, filters]`, `position_bias` `[Cin, filters]` and
+    `feature_bias` `[filters]`.
+
+    Args:
+        filters: the number of output channels.
+        activation: applied last.
+        use_bias: whether to add `feature_bias`.
+        normalize: divides each row by its number of terms.
+        offset_scale: multiplies the offsets, to bring a cloud's units near 1.
+        kernel_initializer: for both position weights. The default keeps the spread of
+            activations steady through deep ReLU stacks.
+        bias_initializer: for `feature_bias`.
+        kernel_regularizer: for both position weights.
+        bias_regularizer: for `feature_bias`.
+        activity_regularizer: for the output.
+        kernel_constraint: for both position weights.
+        bias_constraint: for `feature_bias`.
+    """
+
+    _convolve = flex_conv
+
+    def compute_output_shape(self, input_shape: Any) -> Shape:
+        _, _, neighbors, _ = self._unpack(input_shape)
+        return (*neighbors[:-1], self.filters)
+
+
+@serializable
+class FlexConvTranspose(_Convolution):
+    """`flex_conv_transpose` with the arguments, inputs and weights of `FlexConv`.
+
+    `features` has a row for each neighbour list, and the output one for each of `positions`.
+    """
+
+    _convolve = flex_conv_transpose
+
+    def compute_output_shape(self, input_shape: Any) -> Shape:
+        _, positions, _, _ = self._unpack(input_shape)
+        return (*positions[:-1], self.filters)

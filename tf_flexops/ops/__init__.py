@@ -1,0 +1,1 @@
+"""Typed functions over the native ops, each with its gradient beside it."""

@@ -1,0 +1,118 @@
+"""Converts and checks arguments. Shapes are checked by the library's own rules."""
+
+import contextlib
+import numbers
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+# A tensor, a variable, a NumPy array or nested lists.
+TensorLike: TypeAlias = Any
+
+FLOAT_TYPES = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
+
+
+def as_tensor(name: str, value: TensorLike, hint: tf.DType | None = None) -> tf.Tensor:
+    """Converts `value`. Only Python numbers, which have no type of their own, take the hint."""
+    if isinstance(value, tf.RaggedTensor):
+        raise TypeError(f"{name} must be dense, got a RaggedTensor: pass its values and row_splits")
+    if value is None:
+        raise TypeError(f"{name} must be a tensor, got None")
+    if _has_type(value):
+        hint = None
+    try:
+        return tf.convert_to_tensor(value, dtype_hint=hint)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} cannot be converted to a tensor: {error}") from None
+
+
+def _has_type(value: TensorLike) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return hasattr(value, "dtype")
+
+
+def as_floats(**arguments: TensorLike) -> list[tf.Tensor]:
+    """Converts arguments that must share one floating-point type."""
+    typed = [name for name, value in arguments.items() if _has_type(value)]
+    leader = (typed or list(arguments))[0]
+    tensors = {leader: as_tensor(leader, arguments[leader], tf.float32)}
+    dtype = tensors[leader].dtype
+    if dtype not in FLOAT_TYPES:
+        raise TypeError(f"{leader} must be float16, bfloat16, float32 or float64, got {dtype.name}")
+    for name, value in arguments.items():
+        if name != leader:
+            tensors[name] = as_tensor(name, value, dtype)
+        if tensors[name].dtype != dtype:
+            raise TypeError(
+                f"{name} must be {dtype.name} like {leader}, got {tensors[name].dtype.name}"
+            )
+    return [tensors[name] for name in arguments]
+
+
+def as_positions(**arguments: TensorLike | None) -> tuple[tf.Tensor, tf.Tensor]:
+    """Converts a cloud and its queries, which default to the cloud itself."""
+    (name, cloud), (query_name, queries) = arguments.items()
+    tensors = as_floats(**{name: cloud} | ({} if queries is None else {query_name: queries}))
+    if tensors[0].dtype.size == 2:
+        warnings.warn(
+            f"{name} are {tensors[0].dtype.name}, so their precision is already lost; they are "
+            "widened to float32. Under mixed precision, give a subclassed Keras model or layer "
+            "autocast=False.",
+            stacklevel=3,
+        )
+        tensors = [tf.cast(tensor, tf.float32) for tensor in tensors]
+    return tensors[0], tensors[-1]
+
+
+def as_integers(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
+    """Converts to int32 or int64. Narrowing saturates, so a bad index stays bad."""
+    tensor = as_tensor(name, value, tf.int64)
+    if not tensor.dtype.is_integer:
+        raise TypeError(f"{name} must be integers, got {tensor.dtype.name}")
+    return tensor if tensor.dtype == dtype else tf.saturate_cast(tensor, dtype)
+
+
+def as_scalar(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
+    """Converts a number, or a tensor of any real type, to `dtype`."""
+    if not tf.is_tensor(value) and np.asarray(value).dtype.kind in "biuf":
+        with np.errstate(over="ignore"):
+            return tf.constant(np.asarray(value).astype(dtype.as_numpy_dtype))
+    tensor = as_tensor(name, value)
+    if not (tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_bool):
+        raise TypeError(f"{name} must be a number, got {tensor.dtype.name}")
+    return tf.cast(tensor, dtype)
+
+
+def no_splits() -> tf.Tensor:
+    """Stands in for splits that an op does not read."""
+    return tf.constant(np.empty(0, np.int64))
+
+
+def check_positive_int(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a Python integer, got {value!r}")
+    if not 1 <= int(value) < 2**31:
+        raise ValueError(f"{name} must be at least 1 and below 2**31, got {value}")
+    return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+@contextlib.contextmanager
+def shape_errors() -> Iterator[None]:
+    """Makes a wrong shape the same ValueError in eager execution as in a graph."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        message = error.experimental_payloads.get(b"tf_flexops/shape_error")
+        if message is None:
+            raise
+        raise ValueError(message.decode()) from None

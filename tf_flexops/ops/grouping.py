@@ -1,0 +1,51 @@
+"""Gathering rows by index."""
+
+import numbers
+
+import tensorflow as tf
+
+from tf_flexops._library import raw_ops
+from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._gradients import invert
+
+
+def group(values: TensorLike, indices: TensorLike, fill_value: TensorLike = 0) -> tf.Tensor:
+    """Gathers the rows that `indices` name.
+
+    >>> group([7, 8, 9], [[2, 0], [1, -1]], fill_value=-1).numpy().tolist()
+    [[9, 7], [8, -1]]
+
+    Args:
+        values: `[N]`, `[N, C]` or `[B, N, C]`; floats, integers or booleans.
+        indices: `[M]` or `[M, K]`, with the batch axis first if `values` has one.
+        fill_value: what -1 gives. For positions use NaN, or padding lands on the origin.
+
+    Returns:
+        The shape of `indices`, followed by `C`. Differentiable in `values`.
+    """
+    values = arguments.as_tensor("values", values)
+    dtype = values.dtype
+    if not (dtype in arguments.FLOAT_TYPES or dtype.is_integer or dtype.is_bool):
+        raise TypeError(f"values must be floats, integers or booleans, got {dtype.name}")
+    if not dtype.is_floating and isinstance(fill_value, numbers.Real):
+        low, high = (0, 1) if dtype.is_bool else (int(dtype.min), int(dtype.max))
+        if fill_value % 1 != 0 or fill_value < low or high < fill_value:
+            raise ValueError(f"fill_value must fit the values' type {dtype.name}, got {fill_value}")
+    indices = arguments.as_integers("indices", indices, tf.int32)
+    fill_value = arguments.as_scalar("fill_value", fill_value, dtype)
+    with arguments.shape_errors():
+        return raw_ops.flexops_group(values, indices, fill_value)
+
+
+@tf.RegisterGradient("Flexops>Group")
+def _group_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor | None]:
+    values, indices, _ = op.inputs
+    # Rank-1 values become one channel. The rank may be known only when the graph runs.
+    shape = tf.shape(values, tf.int64)
+    rows_shape = tf.concat([shape, [1]], 0)[: tf.maximum(tf.rank(values), 2)]
+    slots = tf.reduce_prod(tf.shape(indices, tf.int64)[tf.size(rows_shape) - 2 :])
+    slot_grads = tf.reshape(output_grad, tf.concat([rows_shape[:-2], [slots], rows_shape[-1:]], 0))
+    inverse = invert(tf.reshape(values, rows_shape), indices, by_slot=True)
+    summed = raw_ops.flexops_flex_pool(slot_grads, *inverse, reduction="sum", ragged=True)
+    return [tf.reshape(summed.output, shape), None, None]

@@ -1,0 +1,40 @@
+"""Packing clouds of unequal sizes."""
+
+from collections.abc import Iterable
+
+import tensorflow as tf
+
+from tf_flexops.ops._arguments import TensorLike, as_tensor
+
+
+def pack(clouds: Iterable[TensorLike]) -> tuple[tf.Tensor, tf.Tensor]:
+    """Joins arrays along their first axis.
+
+    >>> values, row_splits = pack([[[1.0], [2.0]], [[3.0]]])
+    >>> values.numpy().tolist(), row_splits.numpy().tolist()
+    ([[1.0], [2.0], [3.0]], [0, 2, 3])
+
+    Args:
+        clouds: one or more arrays of one type, which differ only in their first dimension.
+
+    Returns:
+        The values, and int64 row splits `[B + 1]` as `tf.RaggedTensor` has them.
+    """
+    tensors = [as_tensor(f"clouds[{i}]", cloud) for i, cloud in enumerate(clouds)]
+    if not tensors:
+        raise ValueError("clouds must hold at least one array, got none")
+    first = tensors[0]
+    for i, tensor in enumerate(tensors):
+        if tensor.dtype != first.dtype:
+            raise TypeError(
+                f"clouds[{i}] must be {first.dtype.name} like clouds[0], got {tensor.dtype.name}"
+            )
+        if tensor.shape.rank == 0:
+            raise ValueError(f"clouds[{i}] must have a row for each point, got a scalar")
+        if not tensor.shape[1:].is_compatible_with(first.shape[1:]):
+            raise ValueError(
+                f"clouds[{i}] must have rows of shape {first.shape[1:]} like clouds[0], "
+                f"got shape {tensor.shape}"
+            )
+    sizes = [tf.shape(tensor, tf.int64)[0] for tensor in tensors]
+    return tf.concat(tensors, 0), tf.cumsum(tf.stack([tf.constant(0, tf.int64), *sizes]))

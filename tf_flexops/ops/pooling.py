@@ -1,0 +1,106 @@
+"""Pooling over neighbours and over whole clouds."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_flexops._library import raw_ops
+from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._gradients import divide_rows
+
+REDUCTIONS = ("max", "mean", "sum")
+
+
+def flex_pool(features: TensorLike, neighbors: TensorLike, reduction: str = "max") -> tf.Tensor:
+    """Reduces each row's neighbours, channel by channel.
+
+    >>> flex_pool([[1.0], [5.0]], [[0, 1], [0, -1], [-1, -1]], "mean").numpy().tolist()
+    [[3.0], [1.0], [0.0]]
+
+    Args:
+        features: `[N, C]` or `[B, N, C]`, of any float type.
+        neighbors: `[..., M, K]` indices into `features`; -1 is skipped.
+        reduction: "max", "mean" or "sum". The maximum propagates NaN, and sends its gradient to
+            the first neighbour that attains it.
+
+    Returns:
+        `[..., M, C]`. A row with no neighbour is 0.
+    """
+    arguments.check_choice("reduction", reduction, REDUCTIONS)
+    [features] = arguments.as_floats(features=features)
+    neighbors = arguments.as_integers("neighbors", neighbors, tf.int32)
+    with arguments.shape_errors():
+        return raw_ops.flexops_flex_pool(
+            features, neighbors, arguments.no_splits(), reduction=reduction
+        ).output
+
+
+def global_pool(
+    features: TensorLike,
+    reduction: str = "max",
+    *,
+    mask: TensorLike | None = None,
+    row_splits: TensorLike | None = None,
+) -> tf.Tensor:
+    """Reduces each cloud to one row, by the rules of `flex_pool`.
+
+    >>> global_pool([[1.0], [5.0], [2.0]], row_splits=[0, 2, 2, 3]).numpy().tolist()
+    [[5.0], [0.0], [2.0]]
+
+    Args:
+        features: `[N, C]`, `[B, N, C]`, or packed `[P, C]`.
+        reduction: "max", "mean" or "sum".
+        mask: booleans, one for each point; false leaves the point out.
+        row_splits: `[B + 1]`, for packed features.
+
+    Returns:
+        `[C]` for one cloud, else `[B, C]`.
+    """
+    arguments.check_choice("reduction", reduction, REDUCTIONS)
+    [features] = arguments.as_floats(features=features)
+    if features.shape.rank not in (None, 2, 3):
+        raise ValueError(f"features must have shape [N, C] or [B, N, C], got {features.shape}")
+    shape = tf.shape(features, tf.int64)
+    members = tf.broadcast_to(tf.range(tf.cast(shape[-2], tf.int32)), shape[:-1])
+    if mask is not None:
+        members = tf.where(_as_mask(mask, features), members, -1)
+    if row_splits is None:
+        return tf.squeeze(flex_pool(features, tf.expand_dims(members, -2), reduction), -2)
+    row_splits = arguments.as_integers("row_splits", row_splits, tf.int64)
+    with arguments.shape_errors():
+        row_splits = raw_ops.flexops_check_row_splits(features, row_splits)
+        return raw_ops.flexops_flex_pool(
+            features, members, row_splits, reduction=reduction, ragged=True
+        ).output
+
+
+def _as_mask(mask: TensorLike, features: tf.Tensor) -> tf.Tensor:
+    mask = arguments.as_tensor("mask", mask, tf.bool)
+    if mask.dtype != tf.bool:
+        raise TypeError(f"mask must be bool, got {mask.dtype.name}")
+    demand = "mask must have one value for each row of features"
+    if not mask.shape.is_compatible_with(features.shape[:-1]):
+        raise ValueError(f"{demand}, shape {features.shape[:-1]}, got {mask.shape}")
+    if mask.shape.is_fully_defined() and features.shape.is_fully_defined():
+        return mask
+    # A size of 1 would otherwise broadcast.
+    check = tf.debugging.assert_equal(tf.shape(mask), tf.shape(features)[:-1], message=demand)
+    with tf.control_dependencies([check]):
+        return tf.identity(mask)
+
+
+@tf.RegisterGradient("Flexops>FlexPool")
+def _flex_pool_gradient(
+    op: tf.Operation, output_grad: tf.Tensor, _counts_grad: Any
+) -> list[tf.Tensor | None]:
+    reduction, ragged = op.get_attr("reduction"), op.get_attr("ragged")
+    reduction = tf.compat.as_str(reduction)
+    inverse = raw_ops.flexops_invert_neighbors(*op.inputs, ragged=ragged)
+    if reduction == "max":
+        winners = raw_ops.flexops_flex_pool_winners(*op.inputs, ragged=ragged)
+        return [raw_ops.flexops_flex_pool_max_grad(output_grad, winners, *inverse), None, None]
+    if reduction == "mean":
+        output_grad = divide_rows(output_grad, op.outputs[1])
+    summed = raw_ops.flexops_flex_pool(output_grad, *inverse, reduction="sum", ragged=True)
+    return [summed.output, None, None]
