@@ -23,6 +23,7 @@ cc_library(
 cc_library(
     name = "simd",
     textual_hdrs = [
+        "float16_simd.h",
         "matmul_simd.h",
         "simd.h",
     ],

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "cc/kernels/common/cpu.h"
+#include "cc/kernels/common/float16_simd.h"
 #include "cc/kernels/common/lists.h"
 #include "cc/kernels/common/types.h"
 #include "hwy/cache_control.h"
@@ -46,8 +47,6 @@ using ThisCpu = CpuDevice<SimdLevel::kBaseline>;
 
 FLEXOPS_SIMD_BEGIN
 
-namespace hn = hwy::HWY_NAMESPACE;
-
 template <typename A>
 using Tag = hn::ScalableTag<A>;
 template <typename A>
@@ -81,16 +80,12 @@ HWY_INLINE void ForEachCloud(const Lists& lists, int64_t begin, int64_t end, Vis
   }
 }
 
-// Highway's type for the stored type T.
-template <typename T>
-using Lane =
-    std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_t,
-                       std::conditional_t<std::is_same_v<T, BFloat16>, hwy::bfloat16_t, T>>;
-
-// These touch no memory beyond `count` values. Lanes that are not loaded are 0.
+// These touch no memory beyond `count` values. Lanes that are not loaded are 0. A partial load
+// is slow, so where surplus lanes do no harm, pass all that is left of the array as `count`.
 template <typename D>
 HWY_INLINE hn::Vec<D> LoadSome(D d, const hn::TFromD<D>* values, int64_t count) {
-  return count >= int64_t{hn::MaxLanes(D())} ? hn::LoadU(d, values) : hn::LoadN(d, values, count);
+  if (HWY_LIKELY(count >= int64_t{hn::MaxLanes(D())})) return hn::LoadU(d, values);
+  return hn::LoadN(d, values, count);
 }
 
 template <typename D>
@@ -105,8 +100,7 @@ HWY_INLINE Vec<A> LoadWide(const T* values, int64_t count = kLanes<A>) {
   if constexpr (std::is_same_v<T, A>) {
     return LoadSome(Tag<A>(), values, count);
   } else {
-    const auto bits = LoadSome(hn::Rebind<uint16_t, Tag<A>>(), &values->bits, count);
-    return hn::PromoteTo(Tag<A>(), hn::BitCast(hn::Rebind<Lane<T>, Tag<A>>(), bits));
+    return FromBits(T(), LoadSome(BitsTag(), &values->bits, count));
   }
 }
 
@@ -116,15 +110,48 @@ HWY_INLINE void StoreNarrow(Vec<A> vector, T* values, int64_t count = kLanes<A>)
   if constexpr (std::is_same_v<T, A>) {
     StoreSome(vector, Tag<A>(), values, count);
   } else {
-    const hn::Rebind<uint16_t, Tag<A>> bits;
-    const auto narrow = hn::DemoteTo(hn::Rebind<Lane<T>, Tag<A>>(), vector);
-    StoreSome(hn::BitCast(bits, narrow), bits, &values->bits, count);
+    StoreSome(ToBits(T(), vector), BitsTag(), &values->bits, count);
   }
 }
 
-HWY_INLINE void PrefetchBytes(const void* data, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i += 64) hwy::Prefetch(static_cast<const char*>(data) + i);
-}
+// Prefetches the rows of one cloud's array that later list entries name.
+template <typename T>
+class RowPrefetcher {
+ public:
+  RowPrefetcher(const Lists& lists, int64_t cloud, const T* cloud_rows, int64_t columns)
+      : indices_(lists.indices),
+        end_(lists.Begin(cloud, (cloud + 1) * lists.rows)),
+        rows_(reinterpret_cast<const char*>(cloud_rows)),
+        row_bytes_(columns * sizeof(T)),
+        pays_(lists.sources * row_bytes_ > kCachedBytes) {}
+
+  // Call with the entries about to be read.
+  HWY_INLINE void Ahead(int64_t begin, int64_t end) const {
+    if (!pays_) return;
+    const int64_t stop = std::min(end + kDistance, end_);
+    WithConstant<kMaxLines>(std::min<int64_t>(CeilDiv(row_bytes_, 64), kMaxLines),
+                            [&](auto lines) FLEXOPS_INLINE_LAMBDA {
+                              for (int64_t i = std::max(begin + kDistance, end); i < stop; ++i) {
+                                const char* const row =
+                                    rows_ + std::max(indices_[i], 0) * row_bytes_;
+                                FLEXOPS_UNROLL
+                                for (int line = 0; line < decltype(lines)::value; ++line)
+                                  hwy::Prefetch(row + 64 * line);
+                              }
+                            });
+  }
+
+ private:
+  static constexpr int64_t kCachedBytes = 1 << 19;
+  static constexpr int kDistance = 32;  // in list entries
+  static constexpr int kMaxLines = 4;   // the hardware follows longer rows by itself
+
+  const int32_t* indices_;
+  int64_t end_;
+  const char* rows_;
+  int64_t row_bytes_;
+  bool pays_;
+};
 
 // Adds whole vectors: both arrays are padded beyond `count`.
 template <typename A>

@@ -3,7 +3,7 @@
 // A row r has one term for each source s in its list, except where s is -1 or either position
 // is not finite. The term's offset is source_positions[s] - row_positions[r], taken in the
 // positions' type. The filter is affine in it, so a row needs only its moments,
-//   moment[0] = Σ features[s],   moment[1 + d] = Σ offset[d] * features[s].
+//   moment[d] = Σ offset[d] * features[s]   and   sum = Σ features[s].
 // A row with no term gives 0 and passes no gradient, whatever its other inputs hold.
 #ifndef CC_KERNELS_FLEX_CONV_FLEX_CONV_H_
 #define CC_KERNELS_FLEX_CONV_FLEX_CONV_H_
@@ -22,7 +22,7 @@ struct Terms {
   Positions row_positions;     // [batch, rows, dims], of the same type
 };
 
-// output[r] = moment[0] * bias + Σ_d moment[1 + d] * theta[d].
+// output[r] = sum * bias + Σ_d moment[d] * theta[d].
 template <typename T>
 struct FlexConvArgs {
   Terms<T> terms;
@@ -48,7 +48,7 @@ struct FlexConvWeightGradArgs {
 FLEXOPS_DECLARE_FUNCTOR(FlexConvWeightGrad);
 
 // Its gradient in each row's offsets, moved together:
-// offsets_grad[r, d] = moment[0] * theta[d] · output_grad[r].
+// offsets_grad[r, d] = sum * theta[d] · output_grad[r].
 template <typename T>
 struct FlexConvOffsetGradArgs {
   Terms<T> terms;

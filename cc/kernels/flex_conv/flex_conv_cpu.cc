@@ -12,6 +12,14 @@ int64_t TileRowsPerTask(const Terms<T>& terms) {
   return RoundUp(RowsPerTask(terms.lists, terms.channels), kTileRows);
 }
 
+// A row of the weights, stacked as the moments are: theta above bias.
+template <typename T, typename Weight>
+Weight* StackedRow(const Terms<T>& terms, Weight* theta, Weight* bias, int64_t row,
+                   int64_t columns) {
+  const int64_t theta_rows = terms.dims * terms.channels;
+  return row < theta_rows ? theta + row * columns : bias + (row - theta_rows) * columns;
+}
+
 // Packs the matrix whose rows are row(0) ... row(depth - 1) into panels.
 template <typename A, typename Row>
 void PackPanels(const Cpu& cpu, int64_t depth, int64_t columns, A* panels, Row&& row) {
@@ -33,14 +41,12 @@ Status Forward(const Cpu& cpu, const FlexConvArgs<T>& args) {
   const int64_t depth = tiles.depth(), columns = args.out_channels;
   const int64_t padded = RoundUp(columns, kPanel<A>);
   A* const weights = cpu.Allocate<A>(depth, padded);
-  PackPanels(cpu, depth, columns, weights, [&](int64_t i) {
-    return i < terms.channels ? args.bias + i * columns
-                              : args.theta + (i - terms.channels) * columns;
-  });
+  PackPanels(cpu, depth, columns, weights,
+             [&](int64_t i) { return StackedRow(terms, args.theta, args.bias, i, columns); });
   if (args.negate_offsets) {
     for (int64_t column = 0; column < columns; column += kPanel<A>) {
       A* const panel = weights + column * depth;
-      for (int64_t i = terms.channels * kPanel<A>; i < depth * kPanel<A>; i += kLanes<A>) {
+      for (int64_t i = 0; i < terms.dims * terms.channels * kPanel<A>; i += kLanes<A>) {
         hn::Store(hn::Neg(hn::Load(Tag<A>(), panel + i)), Tag<A>(), panel + i);
       }
     }
@@ -106,8 +112,7 @@ Status WeightGrad(const Cpu& cpu, const FlexConvWeightGradArgs<T>& args) {
     }
     for (int64_t i = begin; i < end; ++i) {
       StoreRow(partials + i * padded, columns, 1,
-               i < terms.channels ? args.bias_grad + i * columns
-                                  : args.theta_grad + (i - terms.channels) * columns);
+               StackedRow(terms, args.theta_grad, args.bias_grad, i, columns));
     }
   });
   return {};

@@ -7,52 +7,69 @@ namespace {
 // One list, and a few vectors' worth of its channels.
 template <int kVectors, typename A>
 struct Block {
-  // Calls use(v, channel, valid lanes) for each vector.
+  static constexpr int kSize = kVectors;
+
+  // Calls use(v, offset, readable) for each vector of the row that entry i names. The last
+  // vector may reach into the next row, and `readable` keeps it within the array.
   template <typename Use>
-  HWY_INLINE void ForEachVector(Use&& use) const {
+  HWY_INLINE void ReadEntry(int64_t i, Use&& use) const {
+    const int64_t start = first_value + list[i] * channels;
     FLEXOPS_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      use(v, channel + v * kLanes<A>, v + 1 < kVectors ? kLanes<A> : last_lanes);
+      const int64_t offset = start + v * kLanes<A>;
+      use(v, offset, v + 1 < kVectors ? kLanes<A> : total_values - offset);
     }
   }
 
-  static constexpr int kSize = kVectors;
+  // Calls use(v, offset, valid lanes) for each vector of the output row.
+  template <typename Use>
+  HWY_INLINE void WriteRow(Use&& use) const {
+    FLEXOPS_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      use(v, first_output + v * kLanes<A>, v + 1 < kVectors ? kLanes<A> : last_lanes);
+    }
+  }
+
   const int32_t* list;
   int64_t length, count;  // with and without -1
-  int64_t row, local_row;
-  int64_t first_source;  // of the cloud, in the whole batch
-  int64_t channel, last_lanes;
+  int64_t local_row;      // within the cloud
+  int64_t channels, first_value, total_values, first_output, last_lanes;
 };
+
+HWY_INLINE int64_t CountSources(const Lists& lists, int64_t begin, int64_t end) {
+  const Tag<int32_t> d;
+  int64_t missing = 0;
+  for (int64_t i = begin; i < end; i += kLanes<int32_t>) {
+    const auto is_missing = hn::IsNegative(LoadSome(d, lists.indices + i, lists.size - i));
+    const auto in_list = hn::FirstN(d, std::min<int64_t>(end - i, kLanes<int32_t>));
+    missing += hn::CountTrue(d, hn::And(is_missing, in_list));
+  }
+  return end - begin - missing;
+}
 
 // Calls reduce(block) over all rows and channels, and prefetches the rows of `values`.
 template <int kMaxVectors, typename T, typename Reduce>
 Status ForEachBlock(const Cpu& cpu, const Lists& lists, int64_t channels, const T* values,
                     int32_t* counts, Reduce&& reduce) {
   using A = Accumulator<T>;
-  constexpr int64_t kPrefetchAhead = 32, kPrefetchBytes = 256;
   FLEXOPS_RETURN_IF_ERROR(CheckLists(cpu, lists));
   if (channels == 0 && counts == nullptr) return {};
-  const int64_t prefetched = std::min<int64_t>(channels * sizeof(T), kPrefetchBytes);
   const auto reduce_rows = [=](int64_t cloud, int64_t begin, int64_t end) {
-    const int64_t first_source = cloud * lists.sources;
-    const int64_t last_entry = lists.Begin(cloud, (cloud + 1) * lists.rows) - 1;
+    const int64_t cloud_values = lists.sources * channels;
+    const RowPrefetcher<T> prefetch(lists, cloud, values + cloud * cloud_values, channels);
     for (int64_t row = begin; row < end; ++row) {
       const int64_t start = lists.Begin(cloud, row), stop = lists.End(cloud, row);
-      int64_t count = 0;
-      for (int64_t i = start; i < stop; ++i) count += lists.indices[i] >= 0;
-      for (int64_t i = std::max(start, stop - kPrefetchAhead); i < stop; ++i) {
-        const int32_t ahead = lists.indices[std::min(i + kPrefetchAhead, last_entry)];
-        if (ahead >= 0) PrefetchBytes(values + (first_source + ahead) * channels, prefetched);
-      }
+      const int64_t count = CountSources(lists, start, stop);
+      prefetch.Ahead(start, stop);
       if (counts != nullptr) counts[row] = SaturatedCount(count);
       for (int64_t channel = 0; channel < channels; channel += kMaxVectors * kLanes<A>) {
         const int width = std::min<int64_t>(channels - channel, kMaxVectors * kLanes<A>);
-        WithConstant<kMaxVectors>(
-            CeilDiv(width, kLanes<A>), [&](auto vectors) FLEXOPS_INLINE_LAMBDA {
-              reduce(Block<vectors, A>{lists.indices + start, stop - start, count, row,
-                                       row - cloud * lists.rows, first_source, channel,
-                                       width - (vectors - 1) * kLanes<A>});
-            });
+        WithConstant<kMaxVectors>(CeilDiv(width, kLanes<A>), [&](auto size) FLEXOPS_INLINE_LAMBDA {
+          reduce(Block<size, A>{lists.indices + start, stop - start, count,
+                                row - cloud * lists.rows, channels, cloud * cloud_values + channel,
+                                lists.batch * cloud_values, row * channels + channel,
+                                width - (size - 1) * kLanes<A>});
+        });
       }
     }
   };
@@ -62,10 +79,10 @@ Status ForEachBlock(const Cpu& cpu, const Lists& lists, int64_t channels, const 
   return {};
 }
 
-// Stores the sum of term(i, channel, lanes) over the entries i that `counts`. Long lists are
-// summed in chunks, which bounds the rounding error.
+// Stores the sum of term(offset, readable) over the entries i for which counts(i). Long lists
+// are summed in chunks, which bounds the rounding error.
 template <typename B, typename T, typename Counts, typename Term>
-HWY_INLINE void StoreSum(const B& block, int64_t divisor, T* row, Counts&& counts, Term&& term) {
+HWY_INLINE void StoreSum(const B& block, int64_t divisor, T* output, Counts&& counts, Term&& term) {
   using A = Accumulator<T>;
   constexpr int64_t kChunk = 256;
   const Tag<A> d;
@@ -78,60 +95,52 @@ HWY_INLINE void StoreSum(const B& block, int64_t divisor, T* row, Counts&& count
     for (auto& sum : sums) sum = hn::Zero(d);
     for (const int64_t stop = std::min(block.length, i + kChunk); i < stop; ++i) {
       if (!counts(i)) continue;
-      block.ForEachVector([&](int v, int64_t channel, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
-        sums[v] = hn::Add(sums[v], term(i, channel, lanes));
+      block.ReadEntry(i, [&](int v, int64_t offset, int64_t readable) FLEXOPS_INLINE_LAMBDA {
+        sums[v] = hn::Add(sums[v], term(offset, readable));
       });
     }
     FLEXOPS_UNROLL
     for (int v = 0; v < B::kSize; ++v) totals[v] = hn::Add(totals[v], sums[v]);
   }
-  block.ForEachVector([&](int v, int64_t channel, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
-    StoreNarrow(divisor > 1 ? hn::Div(totals[v], hn::Set(d, divisor)) : totals[v], row + channel,
-                lanes);
+  block.WriteRow([&](int v, int64_t offset, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
+    const auto total = divisor > 1 ? hn::Div(totals[v], hn::Set(d, divisor)) : totals[v];
+    StoreNarrow(total, output + offset, lanes);
   });
 }
 
 template <typename T>
-Status PoolSum(const Cpu& cpu, const FlexPoolArgs<T> args) {
-  return ForEachBlock<4>(
-      cpu, args.lists, args.channels, args.features, args.counts,
-      [args](const auto& block) FLEXOPS_INLINE_LAMBDA {
-        StoreSum(
-            block, args.reduction == Reduction::kMean ? block.count : 1,
-            args.output + block.row * args.channels, [&](int64_t i) { return block.list[i] >= 0; },
-            [&](int64_t i, int64_t channel, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
-              const int64_t source = block.first_source + block.list[i];
-              return LoadWide(args.features + source * args.channels + channel, lanes);
-            });
-      });
+Status PoolSum(const Cpu& cpu, const FlexPoolArgs<T>& args) {
+  const auto sum = [args](const auto& block) FLEXOPS_INLINE_LAMBDA {
+    StoreSum(
+        block, args.reduction == Reduction::kMean ? block.count : 1, args.output,
+        [&](int64_t i) { return block.list[i] >= 0; },
+        [&](int64_t offset, int64_t readable)
+            FLEXOPS_INLINE_LAMBDA { return LoadWide(args.features + offset, readable); });
+  };
+  return ForEachBlock<4>(cpu, args.lists, args.channels, args.features, args.counts, sum);
 }
 
 template <typename T>
-Status PoolMax(const Cpu& cpu, const FlexPoolArgs<T> args) {
+Status PoolMax(const Cpu& cpu, const FlexPoolArgs<T>& args) {
   using A = Accumulator<T>;
-  return ForEachBlock<4>(
-      cpu, args.lists, args.channels, args.features, args.counts,
-      [args](const auto& block) FLEXOPS_INLINE_LAMBDA {
-        const Tag<A> d;
-        Vec<A> maxima[std::decay_t<decltype(block)>::kSize];
-        FLEXOPS_UNROLL
-        for (auto& maximum : maxima) {
-          maximum = hn::Set(d, block.count ? -kInfinity<A> : A{0});
-        }
-        for (int64_t i = 0; i < block.length; ++i) {
-          if (block.list[i] < 0) continue;
-          const T* const source =
-              args.features + (block.first_source + block.list[i]) * args.channels;
-          block.ForEachVector([&](int v, int64_t channel, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
-            // x86's maximum keeps a NaN in its second operand, and a set mask is a NaN.
-            const auto value = LoadWide(source + channel, lanes);
-            maxima[v] = hn::Or(hn::Max(value, maxima[v]), hn::VecFromMask(d, hn::IsNaN(value)));
-          });
-        }
-        block.ForEachVector([&](int v, int64_t channel, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
-          StoreNarrow(maxima[v], args.output + block.row * args.channels + channel, lanes);
-        });
+  const auto maximize = [args](const auto& block) FLEXOPS_INLINE_LAMBDA {
+    const Tag<A> d;
+    Vec<A> maxima[std::decay_t<decltype(block)>::kSize];
+    FLEXOPS_UNROLL
+    for (auto& maximum : maxima) maximum = hn::Set(d, block.count ? -kInfinity<A> : A{0});
+    for (int64_t i = 0; i < block.length; ++i) {
+      if (block.list[i] < 0) continue;
+      block.ReadEntry(i, [&](int v, int64_t offset, int64_t readable) FLEXOPS_INLINE_LAMBDA {
+        // x86's maximum keeps a NaN in its second operand, and a set mask is a NaN.
+        const auto value = LoadWide(args.features + offset, readable);
+        maxima[v] = hn::Or(hn::Max(value, maxima[v]), hn::VecFromMask(d, hn::IsNaN(value)));
       });
+    }
+    block.WriteRow([&](int v, int64_t offset, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
+      StoreNarrow(maxima[v], args.output + offset, lanes);
+    });
+  };
+  return ForEachBlock<8>(cpu, args.lists, args.channels, args.features, args.counts, maximize);
 }
 
 template <typename T>
@@ -145,73 +154,69 @@ using WideIndices = hn::RebindToSigned<Tag<A>>;
 template <typename A>
 using StoredIndices = hn::Rebind<int32_t, Tag<A>>;
 
-template <typename T>
-Status Winners(const Cpu& cpu, const FlexPoolWinnersArgs<T> args) {
-  using A = Accumulator<T>;
-  return ForEachBlock<4>(
-      cpu, args.lists, args.channels, args.features, nullptr,
-      [args](const auto& block) FLEXOPS_INLINE_LAMBDA {
-        constexpr int kSize = std::decay_t<decltype(block)>::kSize;
-        const WideIndices<A> di;
-        int64_t i = 0;
-        while (i < block.length && block.list[i] < 0) ++i;
-        Vec<A> maxima[kSize];
-        hn::Vec<WideIndices<A>> winners[kSize];
-        FLEXOPS_UNROLL
-        for (int v = 0; v < kSize; ++v) {
-          maxima[v] = hn::Set(Tag<A>(), -kInfinity<A>);
-          winners[v] = hn::Set(di, block.count ? block.list[i] : -1);
-        }
-        for (; i < block.length; ++i) {
-          if (block.list[i] < 0) continue;
-          const T* const source =
-              args.features + (block.first_source + block.list[i]) * args.channels;
-          const auto index = hn::Set(di, block.list[i]);
-          block.ForEachVector([&](int v, int64_t channel, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
-            const auto value = LoadWide(source + channel, lanes);
-            const auto stays = hn::Or(hn::Le(value, maxima[v]), hn::IsNaN(maxima[v]));
-            maxima[v] = hn::IfThenElse(stays, maxima[v], value);
-            winners[v] = hn::IfThenElse(hn::RebindMask(di, stays), winners[v], index);
-          });
-        }
-        block.ForEachVector([&](int v, int64_t channel, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
-          int32_t* const to = args.winners + block.row * args.channels + channel;
-          if constexpr (sizeof(A) == sizeof(int32_t)) {
-            StoreSome(winners[v], StoredIndices<A>(), to, lanes);
-          } else {
-            StoreSome(hn::DemoteTo(StoredIndices<A>(), winners[v]), StoredIndices<A>(), to, lanes);
-          }
-        });
-      });
+template <typename To, typename V>
+HWY_INLINE hn::Vec<To> ConvertIndices(To to, V indices) {
+  if constexpr (sizeof(hn::TFromD<To>) < sizeof(hn::TFromV<V>)) {
+    return hn::DemoteTo(to, indices);
+  } else if constexpr (sizeof(hn::TFromD<To>) > sizeof(hn::TFromV<V>)) {
+    return hn::PromoteTo(to, indices);
+  } else {
+    return indices;
+  }
 }
 
 template <typename T>
-Status MaxGrad(const Cpu& cpu, const FlexPoolMaxGradArgs<T> args) {
+Status Winners(const Cpu& cpu, const FlexPoolWinnersArgs<T>& args) {
   using A = Accumulator<T>;
-  return ForEachBlock<4>(
-      cpu, args.inverse, args.channels, args.output_grad, nullptr,
-      [args](const auto& block) FLEXOPS_INLINE_LAMBDA {
-        const WideIndices<A> di;
-        const auto self = hn::Set(di, block.local_row);
-        StoreSum(
-            block, 1, args.features_grad + block.row * args.channels,
-            // A list that names a point twice still has one winner.
-            [&](int64_t i) {
-              return block.list[i] >= 0 && (i == 0 || block.list[i] != block.list[i - 1]);
-            },
-            [&](int64_t i, int64_t channel, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
-              const int64_t at = (block.first_source + block.list[i]) * args.channels + channel;
-              const auto stored = LoadSome(StoredIndices<A>(), args.winners + at, lanes);
-              hn::Vec<WideIndices<A>> winners;
-              if constexpr (sizeof(A) == sizeof(int32_t)) {
-                winners = stored;
-              } else {
-                winners = hn::PromoteTo(di, stored);
-              }
-              return hn::IfThenElseZero(hn::RebindMask(Tag<A>(), hn::Eq(winners, self)),
-                                        LoadWide(args.output_grad + at, lanes));
-            });
+  const auto find = [args](const auto& block) FLEXOPS_INLINE_LAMBDA {
+    constexpr int kSize = std::decay_t<decltype(block)>::kSize;
+    const WideIndices<A> di;
+    int64_t i = 0;
+    while (i < block.length && block.list[i] < 0) ++i;
+    Vec<A> maxima[kSize];
+    hn::Vec<WideIndices<A>> winners[kSize];
+    FLEXOPS_UNROLL
+    for (int v = 0; v < kSize; ++v) {
+      maxima[v] = hn::Set(Tag<A>(), -kInfinity<A>);
+      winners[v] = hn::Set(di, block.count ? block.list[i] : -1);
+    }
+    for (; i < block.length; ++i) {
+      if (block.list[i] < 0) continue;
+      const auto index = hn::Set(di, block.list[i]);
+      block.ReadEntry(i, [&](int v, int64_t offset, int64_t readable) FLEXOPS_INLINE_LAMBDA {
+        const auto value = LoadWide(args.features + offset, readable);
+        const auto stays = hn::Or(hn::Le(value, maxima[v]), hn::IsNaN(maxima[v]));
+        maxima[v] = hn::IfThenElse(stays, maxima[v], value);
+        winners[v] = hn::IfThenElse(hn::RebindMask(di, stays), winners[v], index);
       });
+    }
+    block.WriteRow([&](int v, int64_t offset, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
+      const StoredIndices<A> stored;
+      StoreSome(ConvertIndices(stored, winners[v]), stored, args.winners + offset, lanes);
+    });
+  };
+  return ForEachBlock<4>(cpu, args.lists, args.channels, args.features, nullptr, find);
+}
+
+template <typename T>
+Status MaxGrad(const Cpu& cpu, const FlexPoolMaxGradArgs<T>& args) {
+  using A = Accumulator<T>;
+  const auto sum_wins = [args](const auto& block) FLEXOPS_INLINE_LAMBDA {
+    const WideIndices<A> di;
+    const auto self = hn::Set(di, block.local_row);
+    StoreSum(
+        block, 1, args.features_grad,
+        // A list that names a point twice still has one winner.
+        [&](int64_t i) {
+          return block.list[i] >= 0 && (i == 0 || block.list[i] != block.list[i - 1]);
+        },
+        [&](int64_t offset, int64_t readable) FLEXOPS_INLINE_LAMBDA {
+          const auto winners = LoadSome(StoredIndices<A>(), args.winners + offset, readable);
+          const auto won = hn::RebindMask(Tag<A>(), hn::Eq(ConvertIndices(di, winners), self));
+          return hn::IfThenElseZero(won, LoadWide(args.output_grad + offset, readable));
+        });
+  };
+  return ForEachBlock<4>(cpu, args.inverse, args.channels, args.output_grad, nullptr, sum_wins);
 }
 
 }  // namespace

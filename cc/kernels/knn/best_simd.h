@@ -31,7 +31,7 @@ class Best {
     sorted_ = reinterpret_cast<K*>(scratch);
     entries_ = reinterpret_cast<Entry*>(scratch);
     pending_count_ = 0;
-    worst_ = Missing(squared_radius);
+    worst_.Set(Missing(squared_radius));
     if (k > kMaxMergedK) {
       std::fill_n(counts_, kLanes<T>, 0);
       return;
@@ -51,7 +51,7 @@ class Best {
     Candidates<T>* next = pending_ + pending_count_;
     for (int i = 0; i < count; ++i) {
       const Candidates<T> offered = candidates(i);
-      *next = offered;
+      next->Set(offered);
       next += !hn::AllFalse(Tag<T>(), hn::Le(offered.squared, limit));
     }
     pending_count_ = next - pending_;
@@ -62,29 +62,37 @@ class Best {
   HWY_INLINE void Finish(int lanes, int32_t* const* indices, T* const* distances) {
     if (k_ > kMaxMergedK) return FinishEntries(lanes, indices, distances);
     if (pending_count_ > 0) {
-      while (pending_count_ < kBlock) pending_[pending_count_++] = Missing(kInfinity<T>);
+      while (pending_count_ < kBlock) pending_[pending_count_++].Set(Missing(kInfinity<T>));
       Absorb();
     }
     const IndexTag<T> di;
-    HWY_ALIGN Index index[kMaxMergedK][kLanes<T>];
-    HWY_ALIGN T distance[kMaxMergedK][kLanes<T>];
     const int64_t k = k_;
-    for (int64_t slot = 0; slot < k; ++slot) {
-      const Candidates<T> found = K::Unpack(sorted_ + slot * kParts);
-      const auto missing = hn::Eq(found.index, hn::Set(di, kMissing));
-      hn::Store(hn::Or(found.index, hn::VecFromMask(di, missing)), di, index[slot]);
-      hn::Store(hn::IfThenElse(hn::RebindMask(Tag<T>(), missing), hn::Set(Tag<T>(), kInfinity<T>),
-                               hn::Sqrt(found.squared)),
-                Tag<T>(), distance[slot]);
-    }
-    for (int lane = 0; lane < lanes; ++lane) {
-      int32_t* const index_row = indices[lane];
-      T* const distance_row = distances[lane];
-#pragma GCC unroll 4
-      for (int64_t slot = 0; slot < k; ++slot) {
-        index_row[slot] = index[slot][lane];
-        distance_row[slot] = distance[slot][lane];
+    // Four slots at a time are turned from one vector for each slot into one run for each lane.
+    for (int64_t first = 0; first < k; first += 4) {
+      IndexVec<T> index[4];
+      Vec<T> distance[4];
+      FLEXOPS_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const Candidates<T> found = K::Unpack(sorted_ + (first + i) * kParts);
+        const auto missing = hn::Eq(found.index, hn::Set(di, kMissing));
+        index[i] = hn::Or(found.index, hn::VecFromMask(di, missing));
+        distance[i] = hn::IfThenElse(hn::RebindMask(Tag<T>(), missing),
+                                     hn::Set(Tag<T>(), kInfinity<T>), hn::Sqrt(found.squared));
       }
+      HWY_ALIGN Index index_runs[kLanes<T>][4];
+      HWY_ALIGN T distance_runs[kLanes<T>][4];
+      hn::StoreInterleaved4(index[0], index[1], index[2], index[3], di, index_runs[0]);
+      hn::StoreInterleaved4(distance[0], distance[1], distance[2], distance[3], Tag<T>(),
+                            distance_runs[0]);
+      WithConstant<4>(std::min<int64_t>(k - first, 4), [&](auto run) FLEXOPS_INLINE_LAMBDA {
+        for (int lane = 0; lane < lanes; ++lane) {
+          int32_t narrow[4];
+          FLEXOPS_UNROLL
+          for (int i = 0; i < 4; ++i) narrow[i] = index_runs[lane][i];
+          std::memcpy(indices[lane] + first, narrow, run * sizeof(int32_t));
+          std::memcpy(distances[lane] + first, distance_runs[lane], run * sizeof(T));
+        }
+      });
     }
   }
 
@@ -112,7 +120,7 @@ class Best {
       pending_count_ -= kBlock;
       Merge(pending_ + pending_count_);
     }
-    worst_ = K::Unpack(sorted_ + (k_ - 1) * kParts);
+    worst_.Set(K::Unpack(sorted_ + (k_ - 1) * kParts));
   }
 
   template <int kK>

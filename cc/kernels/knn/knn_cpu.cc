@@ -26,7 +26,7 @@ bool UseTree(const KnnArgs<T>& args) {
   constexpr int64_t kMinQueries = 64;
   if (args.method != KnnMethod::kAuto) return args.method == KnnMethod::kTree;
   return LargestCloud(args.queries) >= kMinQueries && args.dims < 24 &&
-         LargestCloud(args.points) >= int64_t{8} << args.dims;
+         LargestCloud(args.points) >= int64_t{16} << args.dims;
 }
 
 template <typename T>
@@ -104,7 +104,7 @@ void Search(const Cpu& cpu, const KnnArgs<T>& args) {
       }
       for (int g = 0; g < count; ++g) {
         if (use_tree) {
-          groups[g].Walk(points, root);
+          groups[g].Walk(points, root, args.self_query);
         } else if (!prefilter) {
           groups[g].Scan(points.Record(root.begin), root.count);
         }

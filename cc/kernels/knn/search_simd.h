@@ -58,7 +58,7 @@ class QueryGroup {
   }
 
   // Walks the tree, nearer child first, and skips every node that no lane can gain from.
-  HWY_INLINE void Walk(const Points& points, Subtree tree) {
+  HWY_INLINE void Walk(const Points& points, Subtree tree, bool own_points) {
     const IndexTag<T> di;
     const auto axes = Axes();
     struct Visit {
@@ -71,6 +71,14 @@ class QueryGroup {
       return RanksBefore<T>(squared, lowest, best_.worst());
     };
     Visit* top = stack;
+    // A cloud's own points know the way to their leaf, so nothing waits for a vote.
+    const int64_t home = own_points ? (records_ - points.Record(0)) / layout_.stride() : -1;
+    while (own_points && tree.count > kScanned) {
+      const bool go_left = home < tree.Right().begin;
+      const Subtree other = go_left ? tree.Right() : tree.Left();
+      *top++ = {SquaredToBox(axes, points.Box(other.node)), other};
+      tree = go_left ? tree.Left() : tree.Right();
+    }
     *top++ = {hn::Zero(Tag<T>()), tree};
     while (top != stack) {
       tree = (--top)->tree;
@@ -114,6 +122,7 @@ class QueryGroup {
       if (!args.self_query) continue;
       // Whatever ranks before the point itself is at distance 0 too, so only indices move.
       const int32_t self = layout_.Index(Record(lane));
+      if (HWY_LIKELY(indices[0] == self)) continue;
       int32_t moving = self;
       for (int64_t slot = 0; slot < k_; ++slot) {
         std::swap(moving, indices[slot]);

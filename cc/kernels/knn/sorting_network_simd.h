@@ -15,6 +15,12 @@ using IndexVec = hn::Vec<IndexTag<T>>;
 // One candidate for each lane's query.
 template <typename T>
 struct Candidates {
+  // GCC would assign the struct through the stack, 16 bytes at a time.
+  HWY_INLINE void Set(const Candidates& other) {
+    squared = other.squared;
+    index = other.index;
+  }
+
   Vec<T> squared;
   IndexVec<T> index;
 };

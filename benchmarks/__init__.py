@@ -1,0 +1,1 @@
+"""Times the ops beside their fastest peers. `make bench` runs it; see docs/benchmarks.md."""

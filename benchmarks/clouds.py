@@ -1,0 +1,33 @@
+"""The point clouds that the benchmarks share, all float32."""
+
+import functools
+import os
+from pathlib import Path
+
+import laspy
+import numpy as np
+
+DATA = Path(os.environ.get("FLEXOPS_DATA") or Path(__file__).resolve().parents[2] / "shared/data")
+
+
+def uniform(*shape: int) -> np.ndarray:
+    return np.random.default_rng(0).random(shape, np.float32)
+
+
+def normal(*shape: int) -> np.ndarray:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+@functools.cache
+def lone_star() -> np.ndarray:
+    """A terrestrial scan of 518,862 points, in the file's order."""
+    points = laspy.read(DATA / "scans" / "lone-star.laz").xyz
+    return np.ascontiguousarray(points - points.mean(axis=0), np.float32)
+
+
+def shuffled_lone_star() -> np.ndarray:
+    return np.random.default_rng(0).permutation(lone_star())
+
+
+def small_batch() -> np.ndarray:
+    return uniform(8, 4096, 3)

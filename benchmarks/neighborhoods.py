@@ -1,0 +1,145 @@
+"""Convolution and pooling, against the same mathematics in plain TensorFlow."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import tf_flexops as fx
+from benchmarks import clouds
+from benchmarks.harness import Case, Contest, with_and_without_xla
+
+Convolve = Callable[..., tf.Tensor]
+
+
+def _factors(positions: tf.Tensor, neighbors: tf.Tensor) -> tf.Tensor:
+    offsets = tf.gather(positions, neighbors) - positions[:, tf.newaxis]
+    return tf.concat([tf.ones_like(offsets[..., :1]), offsets], axis=-1)
+
+
+def plain_conv(
+    features: tf.Tensor,
+    positions: tf.Tensor,
+    neighbors: tf.Tensor,
+    theta: tf.Tensor,
+    bias: tf.Tensor,
+) -> tf.Tensor:
+    """The factored form: gather, einsum, one matmul."""
+    factors = _factors(positions, neighbors)
+    moments = tf.einsum("mkd,mkc->mdc", factors, tf.gather(features, neighbors))
+    weights = tf.concat([bias, *tf.unstack(theta)], axis=0)
+    return tf.reshape(moments, [-1, weights.shape[0]]) @ weights
+
+
+def plain_transpose(
+    features: tf.Tensor,
+    positions: tf.Tensor,
+    neighbors: tf.Tensor,
+    theta: tf.Tensor,
+    bias: tf.Tensor,
+) -> tf.Tensor:
+    """Its mirror image: one matmul, einsum, scatter."""
+    products = features @ tf.concat([bias, *tf.unstack(theta)], axis=1)
+    products = tf.reshape(products, [features.shape[0], -1, bias.shape[1]])
+    terms = tf.einsum("mkd,mdc->mkc", _factors(positions, neighbors), products)
+    return tf.math.unsorted_segment_sum(terms, neighbors, positions.shape[0])
+
+
+def _graph(points: np.ndarray, k: int, channels: int) -> list[tf.Tensor]:
+    """Packed features, positions and neighbours, which spare the peer a batched gather."""
+    positions = tf.constant(points.reshape(-1, 3))
+    splits = np.arange(0, len(positions) + 1, points.shape[-2])
+    neighbors = fx.knn(positions, k, row_splits=splits).indices
+    return [tf.constant(clouds.normal(len(positions), channels)), positions, neighbors]
+
+
+def _with_gradients(convolve: Convolve) -> Callable[..., Any]:
+    def step(output_grad: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        features, _, _, theta, bias = inputs
+        with tf.GradientTape() as tape:
+            tape.watch([features, theta, bias])
+            output = convolve(*inputs)
+        grads = tape.gradient(output, [features, theta, bias], output_grad)
+        return [output, *map(tf.convert_to_tensor, grads)]
+
+    return step
+
+
+def convolution(
+    work: str, cloud: Callable[[], np.ndarray], k: int, in_channels: int, out_channels: int
+) -> Contest:
+    inputs = _graph(cloud(), k, in_channels)
+    weights = tf.constant(clouds.normal(4, in_channels, out_channels))
+    inputs += [weights[1:], weights[0]]
+    rows = len(inputs[0])
+    moments, stacked = tf.ones([rows, 4 * in_channels]), tf.reshape(weights, [-1, out_channels])
+    output_grad = tf.constant(clouds.normal(rows, out_channels)[::-1])
+
+    ours: Callable[..., Any] = fx.flex_conv_transpose if work == "transpose" else fx.flex_conv
+    peer: Callable[..., Any] = plain_transpose if work == "transpose" else plain_conv
+    matmuls = 1
+    if work == "with gradients":
+        ours, peer, matmuls = _with_gradients(ours), _with_gradients(peer), 3
+        inputs.insert(0, output_grad)
+    return Contest(
+        lambda: ours(*inputs),
+        with_and_without_xla(peer, *inputs),
+        floor=lambda: [moments @ stacked for _ in range(matmuls)],
+    )
+
+
+def max_pool(cloud: Callable[[], np.ndarray], k: int, channels: int) -> Contest:
+    features, _, neighbors = _graph(cloud(), k, channels)
+
+    def plain(features: tf.Tensor, neighbors: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_max(tf.gather(features, neighbors), axis=1)
+
+    return Contest(
+        lambda: fx.flex_pool(features, neighbors),
+        with_and_without_xla(plain, features, neighbors),
+        np.testing.assert_array_equal,
+    )
+
+
+_CLOUDS = {
+    "8×4,096": clouds.small_batch,
+    "lone-star": clouds.lone_star,
+    "lone-star shuffled": clouds.shuffled_lone_star,
+}
+
+
+def _convolution_cases(
+    cloud: str, k: int, channels: tuple[int, int], target: float = 1
+) -> list[Case]:
+    return [
+        Case(
+            f"Convolution {work}, {channels[0]}→{channels[1]}, K={k}, {cloud}",
+            functools.partial(convolution, work, _CLOUDS[cloud], k, *channels),
+            target,
+        )
+        for work in ("forward", "with gradients", "transpose")
+    ]
+
+
+def _pool_case(cloud: str, k: int, channels: int, target: float = 1) -> Case:
+    prepare = functools.partial(max_pool, _CLOUDS[cloud], k, channels)
+    return Case(f"Max pool, {channels} channels, K={k}, {cloud}", prepare, target)
+
+
+CASES = [
+    *_convolution_cases("8×4,096", 8, (64, 64), 3.5),
+    *_convolution_cases("lone-star", 16, (64, 64), 3.5),
+    *_convolution_cases("lone-star shuffled", 16, (64, 64)),
+    *_convolution_cases("8×4,096", 9, (64, 64)),
+    *_convolution_cases("8×4,096", 20, (64, 64)),
+    *_convolution_cases("8×4,096", 16, (3, 32)),
+    *_convolution_cases("8×4,096", 16, (50, 70)),
+    *_convolution_cases("8×4,096", 16, (256, 256)),
+    _pool_case("8×4,096", 16, 64, 4),
+    _pool_case("lone-star", 16, 64, 4),
+    _pool_case("lone-star shuffled", 16, 64),
+    _pool_case("8×4,096", 9, 50),
+    _pool_case("8×4,096", 20, 3),
+]
