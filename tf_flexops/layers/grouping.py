@@ -24,7 +24,7 @@ class Group(FlexopsLayer):
         super().__init__(**kwargs)
         if not isinstance(fill_value, numbers.Real):
             raise TypeError(f"fill_value must be a number, got {fill_value!r}")
-        self.fill_value = np.asarray(fill_value).item()
+        self.fill_value: float = np.asarray(fill_value).item()
 
     def call(self, inputs: Any) -> tf.Tensor:
         values, indices = self.unpack(inputs, "values", "indices")

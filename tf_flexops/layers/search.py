@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flexops.layers._base import FlexopsLayer, Shape, serializable
-from tf_flexops.ops._arguments import check_positive_int
+from tf_flexops.ops._arguments import check_number, check_positive_int
 from tf_flexops.ops.search import check_radius, knn
 
 
@@ -27,7 +27,7 @@ class KNN(FlexopsLayer):
     ) -> None:
         super().__init__(**kwargs)
         self.k = check_positive_int("k", k)
-        self.radius = None if radius is None else float(radius)
+        self.radius = None if radius is None else check_number("radius", radius)
         check_radius(self.radius)
         self.return_distances = return_distances
 

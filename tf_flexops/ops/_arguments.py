@@ -73,6 +73,9 @@ def as_integers(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
     tensor = as_tensor(name, value, tf.int64)
     if not tensor.dtype.is_integer:
         raise TypeError(f"{name} must be integers, got {tensor.dtype.name}")
+    if tensor.dtype.is_unsigned and tensor.dtype.max > dtype.max:
+        # saturate_cast has no kernel for uint32 and uint64.
+        return tf.cast(tf.minimum(tensor, tf.constant(int(dtype.max), tensor.dtype)), dtype)
     return tensor if tensor.dtype == dtype else tf.saturate_cast(tensor, dtype)
 
 
@@ -98,6 +101,13 @@ def check_positive_int(name: str, value: Any) -> int:
     if not 1 <= int(value) < 2**31:
         raise ValueError(f"{name} must be at least 1 and below 2**31, got {value}")
     return int(value)
+
+
+def check_number(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a number, got {value!r}") from None
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 import numbers
 
+import numpy as np
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
@@ -30,7 +31,7 @@ def group(values: TensorLike, indices: TensorLike, fill_value: TensorLike = 0) -
         raise TypeError(f"values must be floats, integers or booleans, got {dtype.name}")
     if not dtype.is_floating and isinstance(fill_value, numbers.Real):
         low, high = (0, 1) if dtype.is_bool else (int(dtype.min), int(dtype.max))
-        if fill_value % 1 != 0 or fill_value < low or high < fill_value:
+        if fill_value % 1 != 0 or not low <= np.asarray(fill_value).item() <= high:
             raise ValueError(f"fill_value must fit the values' type {dtype.name}, got {fill_value}")
     indices = arguments.as_integers("indices", indices, tf.int32)
     fill_value = arguments.as_scalar("fill_value", fill_value, dtype)

@@ -59,8 +59,11 @@ def global_pool(
     """
     arguments.check_choice("reduction", reduction, REDUCTIONS)
     [features] = arguments.as_floats(features=features)
-    if features.shape.rank not in (None, 2, 3):
-        raise ValueError(f"features must have shape [N, C] or [B, N, C], got {features.shape}")
+    demand = "features must have shape [N, C] or [B, N, C]"
+    if features.shape.rank is None:
+        features = _require((tf.rank(features) == 2) | (tf.rank(features) == 3), demand, features)
+    elif features.shape.rank not in (2, 3):
+        raise ValueError(f"{demand}, got {features.shape}")
     shape = tf.shape(features, tf.int64)
     members = tf.broadcast_to(tf.range(tf.cast(shape[-2], tf.int32)), shape[:-1])
     if mask is not None:
@@ -84,10 +87,17 @@ def _as_mask(mask: TensorLike, features: tf.Tensor) -> tf.Tensor:
         raise ValueError(f"{demand}, shape {features.shape[:-1]}, got {mask.shape}")
     if mask.shape.is_fully_defined() and features.shape.is_fully_defined():
         return mask
-    # A size of 1 would otherwise broadcast.
-    check = tf.debugging.assert_equal(tf.shape(mask), tf.shape(features)[:-1], message=demand)
-    with tf.control_dependencies([check]):
-        return tf.identity(mask)
+    # A size of 1 or a missing axis would otherwise broadcast. Padding makes the ranks comparable.
+    actual, expected = (
+        tf.concat([shape, [-1] * 3], 0)[:3] for shape in (tf.shape(mask), tf.shape(features)[:-1])
+    )
+    return _require(tf.reduce_all(actual == expected), demand, mask)
+
+
+def _require(condition: tf.Tensor, demand: str, tensor: tf.Tensor) -> tf.Tensor:
+    """Returns `tensor`, once the running graph has checked its shape."""
+    with tf.control_dependencies([tf.Assert(condition, [f"{demand}, got", tf.shape(tensor)])]):
+        return tf.identity(tensor)
 
 
 @tf.RegisterGradient("Flexops>FlexPool")
