@@ -8,13 +8,15 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import FlexopsLayer, Shape, serializable
-from tf_flexops.ops._arguments import check_positive_int
+from tf_flexops.ops._arguments import check_number, check_positive_int
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
 
 _INPUTS = ("features", "positions", "neighbors")
 _USUAL_K = 16  # for the default initialiser, where the lists' width is not known
-# ReLU halves the mean square, and averaging over neighbours loses a little more.
-_GAIN = 1.06 * math.sqrt(2)
+_RELU_GAIN = math.sqrt(2)  # ReLU halves the mean square
+# Measured: over 20 ReLU layers, these centre the spread between that of white noise, which
+# averaging shrinks, and that of positive features, which it does not.
+_IDENTITY_WEIGHT, _MIXING_WEIGHT = 1.03, 0.3
 # The Keras module that reads and writes each of these arguments.
 _KERAS_ARGUMENTS = {
     "activation": keras.activations,
@@ -26,6 +28,17 @@ _KERAS_ARGUMENTS = {
     "kernel_constraint": keras.constraints,
     "bias_constraint": keras.constraints,
 }
+
+
+def _steady_filter(channels: int, filters: int) -> tf.Tensor:
+    """A random matrix that keeps the spread of activations through a ReLU."""
+    # float32, since the orthogonal initialiser has no 16-bit kernel.
+    mixing = keras.initializers.Orthogonal()((channels, filters), "float32")
+    if channels != filters:
+        return _RELU_GAIN * math.sqrt(max(1, filters / channels)) * mixing
+    # Averaging makes all points alike, so ReLU drops the same channels everywhere. With a purely
+    # random matrix, the spread then drifts by chance, tenfold in a deep and narrow stack.
+    return _IDENTITY_WEIGHT * tf.eye(channels) + _MIXING_WEIGHT * mixing
 
 
 class _Convolution(FlexopsLayer):
@@ -52,7 +65,7 @@ class _Convolution(FlexopsLayer):
         self.activation = keras.activations.get(activation)
         self.use_bias = use_bias
         self.normalize = normalize
-        self.offset_scale = float(offset_scale)
+        self.offset_scale = check_number("offset_scale", offset_scale)
         if not math.isfinite(self.offset_scale):
             raise ValueError(f"offset_scale must be finite, got {offset_scale}")
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
@@ -72,16 +85,15 @@ class _Convolution(FlexopsLayer):
         dims, channels = positions[-1], features[-1]
 
         # Neighbours' features soon correlate, so a sum grows as K does, not as its root.
-        gain = _GAIN / (1 if self.normalize else neighbors[-1] or _USUAL_K)
+        terms = 1 if self.normalize else neighbors[-1] or _USUAL_K
+        stddev = _RELU_GAIN / math.sqrt(dims * channels) / 2
         self.position_theta = self._add_kernel(
             "position_theta",
             (dims, channels, self.filters),
-            keras.initializers.RandomNormal(stddev=gain / math.sqrt(dims * channels) / 2),
+            lambda shape: keras.initializers.RandomNormal(stddev=stddev / terms)(shape, "float32"),
         )
         self.position_bias = self._add_kernel(
-            "position_bias",
-            (channels, self.filters),
-            keras.initializers.Orthogonal(gain * math.sqrt(max(1, self.filters / channels))),
+            "position_bias", (channels, self.filters), lambda shape: _steady_filter(*shape) / terms
         )
         self.feature_bias = None
         if self.use_bias:
@@ -93,15 +105,17 @@ class _Convolution(FlexopsLayer):
                 constraint=self.bias_constraint,
             )
 
-    def _add_kernel(self, name: str, shape: Shape, default_initializer: Any) -> keras.Variable:
-        def in_float32(shape: Shape, dtype: str) -> tf.Tensor:
-            # The orthogonal initialiser has no 16-bit kernel.
-            return tf.cast(default_initializer(shape, "float32"), dtype)
-
+    def _add_kernel(
+        self, name: str, shape: Shape, default: Callable[..., tf.Tensor]
+    ) -> keras.Variable:
+        initializer = self.kernel_initializer
+        if isinstance(initializer, keras.Initializer) and "seed" in initializer.get_config():
+            # One instance repeats its numbers, which would make the bias a copy of theta[0].
+            initializer = initializer.clone()
         return self.add_weight(
             name=name,
             shape=shape,
-            initializer=self.kernel_initializer or in_float32,
+            initializer=initializer or (lambda shape, dtype: tf.cast(default(shape), dtype)),
             regularizer=self.kernel_regularizer,
             constraint=self.kernel_constraint,
             autocast=False,
@@ -151,7 +165,8 @@ class FlexConv(_Convolution):
         normalize: divides each row by its number of terms.
         offset_scale: multiplies the offsets, to bring a cloud's units near 1.
         kernel_initializer: for both position weights. The default keeps the spread of
-            activations steady through deep ReLU stacks.
+            activations steady through deep ReLU stacks. Where the channel count does not
+            change, it starts near the mean over the neighbours.
         bias_initializer: for `feature_bias`.
         kernel_regularizer: for both position weights.
         bias_regularizer: for `feature_bias`.
