@@ -1,0 +1,41 @@
+"""Prints a digest of every op's result and gradients, given a number of threads."""
+
+import hashlib
+import json
+import os
+import sys
+
+import numpy as np
+import tensorflow as tf
+
+import tf_flexops as fx
+from tests.cases import CASES
+from tests.helpers import SIMD_LEVELS, normal, with_gradients
+
+
+def digest(name):
+    rng = np.random.default_rng(0)
+    # Large enough for several tasks in every kernel, and for a parallel inversion of the lists.
+    function, inputs = CASES[name](rng, 5000 if name == "knn-9d" else 40_000, "float32")
+    for key in inputs.keys() & {"neighbors", "indices"}:
+        inputs[key] = np.where(inputs[key] < 0, inputs[key], inputs[key] // 8)
+    results = with_gradients(function, inputs, normal(rng, function(**inputs).shape))
+    return [hashlib.sha256(x.numpy().tobytes()).hexdigest() for x in tf.nest.flatten(results)]
+
+
+def main(threads):
+    tf.config.threading.set_intra_op_parallelism_threads(threads)
+    tf.config.set_visible_devices([], "GPU")
+    digests = {}
+    for level in SIMD_LEVELS:
+        os.environ["FLEXOPS_SIMD"] = level
+        try:
+            fx.simd_level()
+        except ValueError:
+            continue
+        digests[level] = {name: digest(name) for name in CASES}
+    print(json.dumps(digests))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,220 @@
+"""The raw ops, gradient ops included, check all that they read: a saved graph can call them."""
+
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.helpers import normal, traced
+from tf_flexops._library import raw_ops
+
+Invalid = tf.errors.InvalidArgumentError
+B, N, M, K, D, CIN, COUT = 2, 6, 5, 4, 3, 7, 8
+
+
+def valid_calls():
+    """Maps a name to an op, its inputs and its attributes. Inputs that are not read are None."""
+    rng = np.random.default_rng(0)
+    points, queries = normal(rng, (B, N, D)), normal(rng, (B, M, D))
+    at_points, at_queries = normal(rng, (B, N, CIN)), normal(rng, (B, M, CIN))
+    neighbors = rng.integers(0, N, (B, M, K), np.int32)
+    splits = np.arange(M + 1) * K + np.arange(B)[:, None] * M * K
+    dense = {"neighbors": neighbors, "neighbor_splits": None}
+    ragged = {"neighbors": neighbors.ravel(), "neighbor_splits": splits}
+
+    def invert(**attributes):
+        found = raw_ops.flexops_invert_neighbors(points, neighbors, np.int64([]), **attributes)
+        return {name: value.numpy() for name, value in found._asdict().items()}
+
+    clouds = {"features": at_points, "positions": points, "query_positions": queries}
+    weights = {"theta": normal(rng, (D, CIN, COUT)), "bias": normal(rng, (CIN, COUT))}
+    conv = clouds | {"neighbors": neighbors}
+    upstream = {"output_grad": normal(rng, (B, M, COUT))}
+    offsets = clouds | upstream | {"theta": weights["theta"]}
+    search = {"points": points, "queries": queries, "radius": np.array(9, np.float32)}
+    packed = {"points": points[0], "queries": queries[0]}
+    packed |= {"row_splits": np.int64([0, 2, N]), "query_row_splits": np.int64([0, 1, M])}
+    distances = {"distances": np.ones((B, M, K), "f"), "distances_grad": normal(rng, (B, M, K))}
+    winners = {"output_grad": at_queries, "winners": np.zeros((B, M, CIN), np.int32)}
+    calls = {
+        "knn": (search | {"row_splits": None, "query_row_splits": None}, {"k": K}),
+        "knn-packed": (search | packed, {"k": K, "packed": True}),
+        "knn_grad": (
+            {"points": points, "queries": queries, "neighbors": neighbors}
+            | invert(by_slot=True)
+            | distances,
+            {},
+        ),
+        "flex_conv": (conv | weights, {}),
+        "flex_conv_transpose": (conv | weights | invert() | {"features": at_queries}, {}),
+        "flex_conv_weight_grad": (conv | upstream, {}),
+        "flex_pool_max_grad": (winners | invert(), {}),
+        "group": ({"values": at_points, "indices": neighbors, "fill_value": np.zeros((), "f")}, {}),
+        "invert_neighbors-by_slot": ({"points": points} | dense, {"by_slot": True}),
+        "check_row_splits": ({"values": points[0], "row_splits": packed["row_splits"]}, {}),
+    }
+    for name, inputs in [
+        ("flex_conv_offset_grad", offsets),
+        ("flex_pool", {"features": at_points}),
+        ("flex_pool_winners", {"features": at_points}),
+        ("invert_neighbors", {"points": points}),
+    ]:
+        calls[name] = inputs | dense, {}
+        calls[f"{name}-ragged"] = inputs | ragged, {"ragged": True}
+    return calls
+
+
+CALLS = valid_calls()
+calls = pytest.mark.parametrize("name", CALLS)
+
+
+def arrays(name):
+    return {key: value for key, value in CALLS[name][0].items() if value is not None}
+
+
+def call(name, **changes):
+    inputs, attributes = CALLS[name]
+    inputs = {key: np.int64([]) if value is None else value for key, value in inputs.items()}
+    return getattr(raw_ops, f"flexops_{name.split('-')[0]}")(**inputs | attributes | changes)
+
+
+def test_every_op_is_covered():
+    functions = {name for name in vars(raw_ops) if re.fullmatch("flexops_.*(?<!_fallback)", name)}
+    assert functions == {f"flexops_{name.split('-')[0]}" for name in CALLS}
+
+
+@calls
+def test_inferred_shapes_are_the_true_ones(backend, name):
+    inferred = traced(lambda **x: call(name, **x), arrays(name), "shape").output_shapes
+    assert tf.nest.flatten(inferred) == [output.shape for output in tf.nest.flatten(call(name))]
+
+
+# Ops that check on behalf of a public function use its name for the argument.
+PUBLIC_NAMES = {"values": "features", "points": "positions", "neighbors": "indices"}
+
+
+@calls
+def test_wrong_rank(name):
+    for key, value in arrays(name).items():
+        message = f"({key}|{PUBLIC_NAMES.get(key, key)}).* must have shape"
+        for wrong in [value[None, None], *([value.flat[0]] if value.ndim else [])]:
+            with pytest.raises(Invalid, match=message):
+                call(name, **{key: wrong})
+            with pytest.raises(ValueError, match=message):
+                traced(lambda **x: call(name, **x), {key: wrong}, "shape")
+
+
+# Axes whose size no other input has to match.
+FREE_AXES = {
+    "knn": "points:1 queries:1",
+    "knn_grad": "inverse:0",
+    "flex_conv": "neighbors:2",
+    "flex_conv_transpose": "neighbors:2 inverse:0",
+    "flex_conv_weight_grad": "features:2 neighbors:2 output_grad:2",
+    "flex_conv_offset_grad": "neighbors:2",
+    "flex_conv_offset_grad-ragged": "neighbors:0",
+    "flex_pool": "features:1 features:2 neighbors:1 neighbors:2",
+    "flex_pool-ragged": "features:1 features:2 neighbors:0 neighbor_splits:1",
+    "flex_pool_max_grad": "inverse:0 inverse_splits:1",
+    "group": "values:1 values:2 indices:1 indices:2",
+    "invert_neighbors": "points:1 points:2 neighbors:1 neighbors:2",
+    "invert_neighbors-ragged": "points:1 points:2 neighbors:0 neighbor_splits:1",
+    "check_row_splits": "values:1 row_splits:0",
+}
+FREE_AXES["flex_pool_winners"] = FREE_AXES["flex_pool"]
+FREE_AXES["flex_pool_winners-ragged"] = FREE_AXES["flex_pool-ragged"]
+FREE_AXES["invert_neighbors-by_slot"] = FREE_AXES["invert_neighbors"]
+
+
+@calls
+def test_mismatched_sizes(name):
+    accepted = set()
+    for key, value in arrays(name).items():
+        for axis, size in enumerate(value.shape):
+            try:
+                call(name, **{key: value.take([*range(size), size - 1], axis)})
+                accepted.add(f"{key}:{axis}")
+            except Invalid as error:
+                assert re.search("must (have shape|end at)", error.message)  # noqa: PT017
+    assert accepted == set(FREE_AXES.get(name, "").split())
+
+
+@calls
+def test_all_inputs_empty_along_one_dimension(backend, name):
+    """Sizes are distinct here, so each stands for one dimension."""
+    for size in (B, N, M, K, D, CIN, COUT):
+        changes = {
+            key: np.zeros([0 if s == size else s for s in value.shape], value.dtype)
+            for key, value in arrays(name).items()
+        }
+        try:
+            outputs = call(name, **changes)
+        except Invalid as error:
+            assert " must " in error.message  # noqa: PT017
+            continue
+        assert not any(np.isnan(output).any() for output in tf.nest.flatten(outputs))
+
+
+def inputs_named(*keys):
+    pairs = [(name, key) for name in CALLS for key in keys if key in arrays(name)]
+    # The transpose reads only the inverse of its lists.
+    pairs = [pair for pair in pairs if pair != ("flex_conv_transpose", "neighbors")]
+    return pytest.mark.parametrize(("name", "key"), pairs)
+
+
+def replaced(array, position, value):
+    array = array.copy()
+    array.flat[position] = value
+    return array
+
+
+@inputs_named("neighbors", "indices", "inverse")
+def test_bad_index(simd_level, name, key):
+    end = N if key != "inverse" else M * K if name == "knn_grad" else M
+    for position in (0, -1):
+        for bad in (-2, end, 2**31 - 1, -(2**31)):
+            with pytest.raises(Invalid, match=rf"must be -1 or in \[0, {end}\), got {bad}"):
+                call(name, **{key: replaced(arrays(name)[key], position, bad)})
+
+
+@inputs_named("neighbor_splits", "inverse_splits", "row_splits", "query_row_splits")
+def test_bad_splits(simd_level, name, key):
+    splits = arrays(name)[key]
+    message = key if "row" in key else f"splits of {key.removesuffix('_splits')}"
+    for position in (0, 1, splits.size // 2, -1):
+        for bad in (-1, splits.max() + 1, 2**63 - 1, -(2**63)):
+            with pytest.raises(Invalid, match=message):
+                call(name, **{key: replaced(splits, position, bad)})
+    with pytest.raises(Invalid, match=message):
+        call(name, **{key: replaced(splits, -1, 0)})
+
+
+def test_winners_that_name_no_point_pass_no_gradient(backend):
+    for bad in (-2, N, 2**31 - 1):
+        assert not np.any(call("flex_pool_max_grad", winners=np.full((B, M, CIN), bad, np.int32)))
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("knn", {"k": 0}, "'k'"),
+        ("knn", {"k": 2**31}, "k must be in"),
+        ("knn", {"method": "fast"}, "'method'"),
+        ("knn", {"radius": -1.0}, "radius must be 0 or more"),
+        ("knn", {"packed": True}, "points with row_splits must have shape"),
+        ("flex_pool", {"reduction": "min"}, "'reduction'"),
+        ("flex_pool", {"ragged": True}, "neighbors must have shape"),
+        ("invert_neighbors-ragged", {"by_slot": True}, "by_slot needs dense lists"),
+    ],
+)
+def test_bad_attribute(name, changes, message):
+    with pytest.raises(Invalid, match=message):
+        call(name, **changes)
+
+
+def test_sizes_that_only_empty_tensors_can_have():
+    with pytest.raises(Invalid, match=r"features must have shape .*N < 2\^31"):
+        call("flex_pool", features=tf.zeros((B, 2**31, 0)))
+    with pytest.raises(Invalid, match="too large to address"):
+        call("flex_pool", features=tf.zeros((0, 2**40)), neighbors=tf.zeros((2**30, 0), tf.int32))

@@ -1,0 +1,35 @@
+"""The same bits on every run and for every thread count, gradients too."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.cases import CASES
+from tests.digests import digest
+from tests.helpers import run_python
+
+
+@pytest.fixture(scope="module")
+def digests_by_threads():
+    # A process can set its number of threads only once.
+    with ThreadPoolExecutor() as pool:
+        outputs = pool.map(lambda threads: run_python("-m", "tests.digests", threads), [1, 2, 5])
+    return [json.loads(output) for output in outputs]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_run(backend, name):
+    assert digest(name) == digest(name)
+
+
+def test_every_thread_count(simd_level, digests_by_threads):
+    one, two, five = (digests[simd_level] for digests in digests_by_threads)
+    assert one == two
+    assert one == five
+
+
+def test_concurrent_calls(simd_level):
+    names = ["knn", "flex_conv", "flex_conv_transpose", "flex_pool-max"] * 2
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(digest, names)) == [digest(name) for name in names]
