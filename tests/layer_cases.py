@@ -1,0 +1,175 @@
+"""Each way of calling each layer, beside the function that it must equal."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tf_flexops as fx
+from tests import references
+from tests.helpers import normal, random_lists
+
+
+@dataclass
+class LayerCase:
+    layer: type
+    config: dict
+    arguments: str  # names from `tensors`; splits are passed as keywords
+    expected: Callable  # of the layer and the tensors
+    batch: tuple = (2,)
+
+    def make(self, **kwargs):
+        return self.layer(**self.config, **kwargs)
+
+    def inputs(self, n=20, position_type="float32"):
+        every = tensors(self.batch, n, position_type)
+        return {name: tf.constant(every[name]) for name in self.arguments.split()}
+
+    def symbols(self, position_type="float32"):
+        """Keras inputs of which only the last dimension is known, and not that of splits."""
+        return {
+            name: keras.Input(batch_shape=loose_shape(x), dtype=x.dtype.name, name=name)
+            for name, x in self.inputs(position_type=position_type).items()
+        }
+
+    def functional_model(self, position_type="float32"):
+        symbols = self.symbols(position_type)
+        return keras.Model(symbols, apply(self.make(name="subject"), symbols))
+
+
+def loose_shape(tensor):
+    return (
+        (None,) if len(tensor.shape) == 1 else (*[None] * (len(tensor.shape) - 1), tensor.shape[-1])
+    )
+
+
+def split_arguments(inputs):
+    keywords = {name: inputs[name] for name in inputs if name.endswith("splits")}
+    listed = [inputs[name] for name in _ORDER if name in inputs]
+    return listed[0] if len(listed) == 1 else listed, keywords
+
+
+def apply(layer, inputs):
+    listed, keywords = split_arguments(inputs)
+    return layer(listed, **keywords)
+
+
+_ORDER = ("features", "coarse", "positions", "neighbors", "strided", "queries")
+
+
+def tensors(batch, n, position_type):
+    rng = np.random.default_rng(n)
+    m = n // 2
+    # Narrowing these to 16 bits, or float64 ones to float32, would merge most of them.
+    origin = 5000 if position_type == "float32" else 6_277_500
+    positions, queries = (origin + rng.normal(size=(*batch, size, 3)) / 4 for size in (n, m))
+    positions[..., 3, :] = np.nan
+    return {
+        "features": normal(rng, (*batch, n, 5)),
+        "coarse": normal(rng, (*batch, m, 5)),
+        "positions": positions.astype(position_type),
+        "neighbors": random_lists(rng, (*batch, n, 4), n),
+        "strided": random_lists(rng, (*batch, m, 4), n),
+        "queries": queries.astype(position_type),
+        "row_splits": np.int64([0, 6, 6, n]),
+        "query_row_splits": np.int64([0, 2, 3, m]),
+    }
+
+
+def _convolve(layer, positions, features=None, coarse=None, queries=None, **lists):
+    def narrow(value):
+        return tf.cast(value, layer.compute_dtype)
+
+    function = fx.flex_conv if isinstance(layer, fx.layers.FlexConv) else fx.flex_conv_transpose
+    output = function(
+        narrow(coarse if features is None else features),
+        positions,
+        *lists.values(),
+        narrow(layer.position_theta.value * layer.offset_scale),
+        narrow(layer.position_bias.value),
+        query_positions=queries,
+        normalize=layer.normalize,
+    )
+    return layer.activation(output + narrow(layer.feature_bias.value) if layer.use_bias else output)
+
+
+def _global_pool(layer, features, positions, row_splits=None):
+    features, mask = tf.cast(features, layer.compute_dtype), references.is_real(positions)
+    return fx.global_pool(features, layer.reduction, mask=mask, row_splits=row_splits)
+
+
+_FULL = {
+    "filters": 6,
+    "activation": "relu",
+    "normalize": True,
+    "offset_scale": 3.0,
+    "kernel_initializer": "he_normal",
+    "bias_initializer": "ones",
+    "kernel_regularizer": "l2",
+    "bias_regularizer": "l1",
+    "activity_regularizer": "l2",
+    "kernel_constraint": "max_norm",
+    "bias_constraint": "non_neg",
+}
+LAYER_CASES = {
+    "KNN": LayerCase(
+        fx.layers.KNN, {"k": 4}, "positions", lambda _, positions: fx.knn(positions, 4).indices
+    ),
+    "KNN-queries": LayerCase(
+        fx.layers.KNN,
+        {"k": 5, "radius": 0.3, "return_distances": True},
+        "positions queries",
+        lambda _, positions, queries: tuple(fx.knn(positions, 5, queries, radius=0.3)),
+    ),
+    "KNN-packed": LayerCase(
+        fx.layers.KNN,
+        {"k": 7},
+        "positions queries row_splits query_row_splits",
+        lambda _, positions, queries, **splits: fx.knn(positions, 7, queries, **splits).indices,
+        batch=(),
+    ),
+    "FlexConv": LayerCase(
+        fx.layers.FlexConv,
+        {"filters": 5, "use_bias": False},
+        "features positions neighbors",
+        _convolve,
+        batch=(),
+    ),
+    "FlexConv-strided": LayerCase(
+        fx.layers.FlexConv, _FULL, "features positions strided queries", _convolve
+    ),
+    "FlexConvTranspose": LayerCase(
+        fx.layers.FlexConvTranspose,
+        {"filters": 2},
+        "features positions neighbors",
+        _convolve,
+        batch=(),
+    ),
+    "FlexConvTranspose-strided": LayerCase(
+        fx.layers.FlexConvTranspose, _FULL, "coarse positions strided queries", _convolve
+    ),
+    "FlexPool": LayerCase(
+        fx.layers.FlexPool,
+        {"reduction": "mean"},
+        "features strided",
+        lambda layer, features, strided: fx.flex_pool(
+            tf.cast(features, layer.compute_dtype), strided, "mean"
+        ),
+    ),
+    "Group": LayerCase(
+        fx.layers.Group,
+        {"fill_value": np.nan},
+        "positions strided",
+        lambda _, positions, strided: fx.group(positions, strided, np.nan),
+    ),
+    "GlobalPool": LayerCase(fx.layers.GlobalPool, {}, "features positions", _global_pool),
+    "GlobalPool-packed": LayerCase(
+        fx.layers.GlobalPool,
+        {"reduction": "sum"},
+        "features positions row_splits",
+        _global_pool,
+        batch=(),
+    ),
+}

@@ -1,0 +1,37 @@
+"""Saved models give the same output in a new process, on another N."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_flexops as fx
+from tests.helpers import assert_same, dtype_policy, run_python
+from tests.layer_cases import LAYER_CASES
+
+MODELS = {name: (case, "float32", "float32") for name, case in LAYER_CASES.items()}
+MODELS["mixed-precision"] = LAYER_CASES["FlexConv-strided"], "mixed_float16", "float64"
+
+
+@pytest.fixture(scope="module")
+def reloaded(tmp_path_factory):
+    """The folder with the new process's outputs, and this process's outputs by name."""
+    folder, expected = tmp_path_factory.mktemp("models"), {}
+    for name, (case, policy, position_type) in MODELS.items():
+        with dtype_policy(policy):
+            model = case.functional_model(position_type)
+        model(case.inputs(20, position_type))
+        model.save(folder / f"{name}.keras")
+        model.export(folder / f"{name}.exported", verbose=False)
+        inputs = case.inputs(33, position_type)
+        np.savez(folder / f"{name}.npz", **inputs)
+        expected[name] = tf.nest.flatten(case.expected(model.layers[-1], **inputs))
+    run_python("-m", "tests.reload", folder, fx.library_path())
+    return folder, expected
+
+
+@pytest.mark.parametrize("form", ["keras", "exported"])
+@pytest.mark.parametrize("name", MODELS)
+def test_same_output(reloaded, name, form):
+    folder, expected = reloaded
+    outputs = [np.load(path) for path in sorted(folder.glob(f"{name}.{form}.*.npy"))]
+    assert_same(outputs, expected[name])

@@ -1,0 +1,97 @@
+"""What saved models depend on. These tables may be added to, but never changed."""
+
+import keras
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
+
+import tf_flexops as fx
+from tests.layer_cases import LAYER_CASES, apply
+
+CONV = "features:T positions:P query_positions:P neighbors:int32"
+LISTS = "neighbors:int32 neighbor_splits:int64"
+INVERSE = "inverse:int32 inverse_splits:int64"
+# Inputs, outputs, and attributes with their defaults, which a saved graph leaves out.
+OPS = {
+    "Knn": (
+        "points:T queries:T radius:T row_splits:int64 query_row_splits:int64",
+        "indices:int32 distances:T",
+        "k self_query=False packed=False method=auto T",
+    ),
+    "KnnGrad": (
+        f"points:T queries:T neighbors:int32 {INVERSE} distances:T distances_grad:T",
+        "points_grad:T queries_grad:T",
+        "T",
+    ),
+    "FlexConv": (f"{CONV} theta:T bias:T", "output:T counts:int32", "normalize=False T P"),
+    "FlexConvTranspose": (
+        f"{CONV} theta:T bias:T {INVERSE}",
+        "output:T counts:int32",
+        "normalize=False T P",
+    ),
+    "FlexConvWeightGrad": (f"{CONV} output_grad:T", "theta_grad:T bias_grad:T", "T P"),
+    "FlexConvOffsetGrad": (
+        f"{CONV} neighbor_splits:int64 theta:T output_grad:T",
+        "offsets_grad:P",
+        "ragged=False T P",
+    ),
+    "FlexPool": (f"features:T {LISTS}", "output:T counts:int32", "reduction=max ragged=False T"),
+    "FlexPoolWinners": (f"features:T {LISTS}", "winners:int32", "ragged=False T"),
+    "FlexPoolMaxGrad": (f"output_grad:T winners:int32 {INVERSE}", "features_grad:T", "T"),
+    "Group": ("values:T indices:int32 fill_value:T", "output:T", "T"),
+    "InvertNeighbors": (f"points:T {LISTS}", INVERSE, "ragged=False by_slot=False T"),
+    "CheckRowSplits": ("values:T row_splits:int64", "checked:int64", "T"),
+}
+CONV_CONFIG = (
+    "filters activation use_bias normalize offset_scale kernel_initializer bias_initializer "
+    "kernel_regularizer bias_regularizer activity_regularizer kernel_constraint bias_constraint"
+)
+CONFIGS = {
+    "KNN": "k radius return_distances",
+    "FlexConv": CONV_CONFIG,
+    "FlexConvTranspose": CONV_CONFIG,
+    "FlexPool": "reduction",
+    "Group": "fill_value",
+    "GlobalPool": "reduction",
+}
+
+
+def describe_arguments(arguments):
+    return " ".join(f"{a.name}:{a.type_attr or tf.as_dtype(a.type).name}" for a in arguments)
+
+
+def describe_attribute(attribute):
+    if not attribute.HasField("default_value"):
+        return attribute.name
+    value = getattr(attribute.default_value, attribute.default_value.WhichOneof("value"))
+    return f"{attribute.name}={tf.compat.as_str_any(value)}"
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_op(name):
+    inputs, outputs, attributes = OPS[name]
+    op = op_def_registry.get(f"Flexops>{name}")
+    assert describe_arguments(op.input_arg) == inputs
+    assert describe_arguments(op.output_arg) == outputs
+    assert set(map(describe_attribute, op.attr)) == set(attributes.split())
+    assert not op.is_stateful
+
+
+@pytest.mark.parametrize("name", fx.layers.__all__)
+def test_layer_name_and_config(name):
+    assert keras.saving.get_registered_object(f"tf_flexops>{name}") is getattr(fx.layers, name)
+    keys = LAYER_CASES[name].make().get_config().keys()
+    assert keys == {"name", "trainable", "dtype", *CONFIGS[name].split()}
+
+
+@pytest.mark.parametrize("name", LAYER_CASES)
+def test_weights(name):
+    """A `.keras` file holds a layer's weights in this order."""
+    case = LAYER_CASES[name]
+    layer = case.make()
+    apply(layer, case.inputs())
+    expected = []
+    if filters := case.config.get("filters"):
+        expected = [("position_theta", (3, 5, filters)), ("position_bias", (5, filters))]
+        expected += [("feature_bias", (filters,))] * case.config.get("use_bias", True)
+    assert [(weight.name, weight.shape) for weight in layer.weights] == expected
