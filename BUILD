@@ -6,7 +6,11 @@ LIBRARY = "libflexops_tf%s.so" % TF_MINOR_VERSION
 
 cc_binary(
     name = LIBRARY,
-    linkopts = ["-Wl,-z,defs"],
+    linkopts = [
+        "-Wl,-z,defs",
+        # Keeps our CUDA runtime apart from TensorFlow's.
+        "-Wl,--exclude-libs,ALL",
+    ],
     linkshared = True,
     deps = ["//cc/ops"],
 )

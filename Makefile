@@ -4,15 +4,27 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CXX_SOURCES = $(shell git ls-files '*.cc' '*.h' '*.cu' '*.cuh')
 BAZEL_SOURCES = $(shell git ls-files '*BUILD' '*.bzl' '*WORKSPACE')
+PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 BUILDIFIER = $$($(BIN)/python tools/toolchain.py buildifier)/bin/buildifier
 
-.PHONY: demo test test-slow bench build lint format clean
+.PHONY: demo test test-slow test-tensorflow-cpu compile-gpu-check bench build lint format clean
 
 demo: build
 	PYTHONPATH=. $(BIN)/python examples/segment_lidar.py --out out/demo
 
 test: build $(VENV)/.test
-	$(BIN)/python -m pytest $(ARGS)
+	build/bin/bazel build //tests/gpu:all
+	$(PYTEST) $(ARGS)
+
+# The same library and op tests, with tensorflow-cpu in front of the installed TensorFlow.
+test-tensorflow-cpu: build $(VENV)/.test $(VENV)/tensorflow-cpu
+	PYTHONPATH=$(VENV)/tensorflow-cpu $(BIN)/python -c \
+	  'import tensorflow as tf; assert not tf.test.is_built_with_cuda()'
+	PYTHONPATH=$(VENV)/tensorflow-cpu $(PYTEST) --ignore tests/gpu/test_emulator.py \
+	  --ignore tests/test_example.py -k 'not baseline' $(ARGS)
+
+compile-gpu-check: $(VENV)/.created
+	NVCC=$$($(BIN)/python tools/toolchain.py cuda)/bin/nvcc ARCH=sm_90 benchmarks/gpu/run --build
 
 test-slow: build $(VENV)/.test
 	$(BIN)/python -m pytest -m slow $(ARGS)
@@ -49,4 +61,9 @@ $(VENV)/.created:
 
 $(addprefix $(VENV)/.,demo test bench lint): $(VENV)/.%: pyproject.toml | $(VENV)/.created
 	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+$(VENV)/tensorflow-cpu: $(VENV)/.demo
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $@ \
+	  tensorflow-cpu==$$($(BIN)/python -m pip show tensorflow | sed -n 's/^Version: //p')
 	touch $@

@@ -1,10 +1,12 @@
 workspace(name = "tf_flexops")
 
-load("//third_party:repositories.bzl", "highway_repository", "tensorflow_repository")
+load("//third_party:repositories.bzl", "cuda_repository", "highway_repository", "tensorflow_repository")
 
 tensorflow_repository(name = "tensorflow")
 
 highway_repository(name = "highway")
+
+cuda_repository(name = "cuda")
 
 # Bazel's built-in rules load these three, and would download them.
 local_repository(

@@ -103,7 +103,7 @@ def max_pool(cloud: Callable[[], np.ndarray], k: int, channels: int) -> Contest:
     )
 
 
-_CLOUDS = {
+_CLOUDS: dict[str, Callable[[], np.ndarray]] = {
     "8×4,096": clouds.small_batch,
     "lone-star": clouds.lone_star,
     "lone-star shuffled": clouds.shuffled_lone_star,

@@ -1,5 +1,6 @@
 """How the project's C++ is compiled."""
 
+load("@cuda//:nvcc.bzl", "NVCC")
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
 COPTS = [
@@ -11,6 +12,24 @@ COPTS = [
     "-fno-math-errno",
 ]
 
+# Every library that `kernel` defines.
+KERNELS = [
+    "//cc/kernels/common:invert",
+    "//cc/kernels/flex_conv:flex_conv",
+    "//cc/kernels/flex_pool:flex_pool",
+    "//cc/kernels/group:group",
+    "//cc/kernels/knn:knn",
+]
+
+_NVCC_FLAGS = [
+    "-std=c++17",
+    "-O2",
+    "-I.",
+    "--expt-relaxed-constexpr",
+    "-Xptxas=-v",
+    "-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra",
+]
+
 # No -m flags: Highway's pragmas enable each instruction set inside its own namespace, so
 # inline functions that the levels share (the standard library's) hold baseline code only.
 _HIGHWAY_TARGETS = {
@@ -19,27 +38,61 @@ _HIGHWAY_TARGETS = {
     "baseline": "HWY_SSE2",
 }
 
-def cpu_kernel(name, hdrs, srcs, deps = []):
-    """Compiles a CPU kernel once for each instruction set.
+def _cuda_object(source, headers):
+    """Compiles one .cu file, and keeps ptxas's report on registers beside the object."""
+    stem = source.removesuffix(".cu")
+    report = "$(location %s.ptxas.txt)" % stem
+    native.genrule(
+        name = stem + "_nvcc",
+        srcs = [source] + headers,
+        outs = [stem + ".pic.o", stem + ".ptxas.txt"],
+        cmd = "%s -c $(location %s) -o $(location %s.pic.o) 2> %s || { cat %s >&2; exit 1; }" % (
+            " ".join([NVCC] + _NVCC_FLAGS),
+            source,
+            stem,
+            report,
+            report,
+        ),
+        message = "Compiling CUDA",
+    )
+    return stem + ".pic.o"
+
+def kernel(name, hdrs, cpu_srcs, gpu_srcs):
+    """Builds functors for each CPU instruction set and, if it is configured, for CUDA.
 
     Args:
-      name: the library that holds all of them.
+      name: the library with every device's functors. NAME_cpu has only the CPU's, and
+        NAME_cuda_sources is for tests that compile the CUDA source in their own way.
       hdrs: the functors' contract.
-      srcs: the CPU implementation.
-      deps: libraries besides the common kernel code.
+      cpu_srcs: the CPU implementation, with its headers.
+      gpu_srcs: the CUDA implementation, with its headers.
     """
-    deps = deps + ["//cc/kernels/common:device"]
+    deps = ["//cc/kernels/common:device"]
     for level, target in _HIGHWAY_TARGETS.items():
         cc_library(
             name = "%s_%s" % (name, level),
-            srcs = srcs + hdrs,
+            srcs = cpu_srcs + hdrs,
             copts = COPTS,
             local_defines = ["HWY_BASELINE_TARGETS=" + target],
             deps = deps + ["//cc/kernels/common:simd"],
         )
     cc_library(
-        name = name,
+        name = name + "_cpu",
         hdrs = hdrs,
-        visibility = ["//visibility:public"],
         deps = deps + ["%s_%s" % (name, level) for level in _HIGHWAY_TARGETS],
+    )
+    cc_library(
+        name = name + "_cuda_sources",
+        textual_hdrs = gpu_srcs + ["//cc/kernels/common:cuda_headers"],
+    )
+    headers = hdrs + [src for src in gpu_srcs if src.endswith(".cuh")]
+    cc_library(
+        name = name,
+        srcs = [
+            _cuda_object(src, headers + ["//cc/kernels/common:cuda_headers"])
+            for src in gpu_srcs
+            if NVCC and src.endswith(".cu")
+        ],
+        linkstatic = True,
+        deps = [name + "_cpu", "@cuda//:runtime"],
     )

@@ -1,3 +1,4 @@
+import contextlib
 import os
 from pathlib import Path
 
@@ -11,6 +12,9 @@ pytest.register_assert_rewrite("tests.helpers")
 
 from tests.helpers import ROOT, SIMD_LEVELS, dtype_policy  # noqa: E402
 
+# Several processes share a GPU, and each would otherwise take all its memory.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
 
 def _on_cpu(level, monkeypatch):
     monkeypatch.setenv("FLEXOPS_SIMD", level)
@@ -21,10 +25,22 @@ def _on_cpu(level, monkeypatch):
     return tf.device("/CPU:0")
 
 
-@pytest.fixture(params=SIMD_LEVELS)
+@contextlib.contextmanager
+def _on_gpu():
+    if not fx.built_with_cuda():
+        pytest.skip("built without CUDA")
+    if not tf.config.list_physical_devices("GPU"):
+        pytest.skip("TensorFlow sees no GPU")
+    with tf.device("/GPU:0"):
+        # TensorFlow would fall back to the CPU in silence.
+        assert fx.knn([[0.0]], 1).indices.backing_device.endswith("GPU:0")
+        yield
+
+
+@pytest.fixture(params=[*SIMD_LEVELS, "gpu"])
 def backend(request, monkeypatch):
     """Runs a test on each implementation of the kernels."""
-    with _on_cpu(request.param, monkeypatch):
+    with _on_gpu() if request.param == "gpu" else _on_cpu(request.param, monkeypatch):
         yield request.param
 
 

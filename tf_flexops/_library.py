@@ -38,6 +38,13 @@ def library_path() -> str:
     return str(_PATH)
 
 
+def built_with_cuda() -> bool:
+    """Returns whether the op library has GPU kernels."""
+    query = ctypes.CDLL(library_path()).flexops_built_with_cuda
+    query.restype = ctypes.c_bool
+    return bool(query())
+
+
 def simd_level() -> str:
     """Returns the CPU kernels' instruction set: "avx512", "avx2" or "baseline".
 

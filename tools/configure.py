@@ -1,4 +1,4 @@
-"""Points Bazel at this Python's TensorFlow, and fetches Bazel and Highway."""
+"""Points Bazel at this Python's TensorFlow, and fetches Bazel, Highway and CUDA."""
 
 import argparse
 import importlib.util
@@ -9,6 +9,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import cuda_settings
 import toolchain
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -73,12 +74,15 @@ def main() -> None:
     check_machine()
     bazel = toolchain.fetch("bazel")
     settings = tensorflow_settings() | {"FLEXOPS_HIGHWAY_DIR": str(toolchain.fetch("highway"))}
-    write_bazelrc(settings, bazel)
+    cuda = cuda_settings.from_environment()
+    write_bazelrc(settings | cuda, bazel)
     write_launcher(LAUNCHER, bazel)
     if sys.prefix != sys.base_prefix and not arguments.no_link and not shutil.which("bazel"):
         write_launcher(Path(sys.prefix) / "bin" / "bazel", bazel)
     command = "bazel" if shutil.which("bazel") else os.path.relpath(LAUNCHER)
-    print(f"Configured for TensorFlow {settings['FLEXOPS_TF_VERSION']}. Next: {command} build")
+    devices = "with CUDA" if cuda["FLEXOPS_NVCC_COMMAND"] else "without CUDA"
+    version = settings["FLEXOPS_TF_VERSION"]
+    print(f"Configured for TensorFlow {version}, {devices}. Next: {command} build")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,11 @@ PACKAGES = {
     # Bazel 8 and later need the Bazel registry, which a closed network cannot reach.
     "bazel": ["bazel==7.7.1"],
     "highway": ["libhwy==1.4.0"],
+    # TensorFlow is a CUDA 12 build, and a CUDA 13 runtime needs a newer driver than it does.
+    "cuda": [
+        f"cuda-{part} 12.9.*"
+        for part in ("nvcc-impl", "nvcc-tools", "cudart-dev", "cudart-static", "cccl")
+    ],
     "buildifier": ["buildifier==8.5.1"],
 }
 

@@ -1,5 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
-load("//cc:rules.bzl", "COPTS")
+load("//cc:rules.bzl", "COPTS", "KERNELS")
 
 cc_library(
     name = "ops",
@@ -9,14 +9,6 @@ cc_library(
     ]),
     copts = COPTS,
     visibility = ["//visibility:public"],
-    deps = [
-        "//cc/kernels/common:device",
-        "//cc/kernels/common:invert",
-        "//cc/kernels/flex_conv",
-        "//cc/kernels/flex_pool",
-        "//cc/kernels/group",
-        "//cc/kernels/knn",
-        "@tensorflow",
-    ],
+    deps = KERNELS + ["@tensorflow"],
     alwayslink = True,
 )

@@ -5,6 +5,7 @@
 #include "absl/strings/cord.h"
 #include "tensorflow/core/platform/threadpool.h"
 #include "tensorflow/core/util/work_sharder.h"
+#include "xla/stream_executor/stream.h"
 
 namespace flexops {
 namespace {
@@ -15,7 +16,7 @@ constexpr char kShapeErrorPayload[] = "tf_flexops/shape_error";
 
 class TempTensors final : public Workspace {
  public:
-  explicit TempTensors(tf::OpKernelContext* context) : context_(context) {}
+  TempTensors(tf::OpKernelContext* context, bool on_host) : context_(context), on_host_(on_host) {}
 
  private:
   void* AllocateBytes(int64_t bytes) override {
@@ -23,11 +24,13 @@ class TempTensors final : public Workspace {
     if (!context_->allocate_temp(tf::DT_UINT8, tf::TensorShape({bytes}), &tensor).ok()) {
       throw std::bad_alloc();
     }
-    AdviseHugePages(tensor.data(), bytes);
+    if (on_host_) AdviseHugePages(tensor.data(), bytes);
     return tensor.data();
   }
 
   tf::OpKernelContext* context_;
+  bool on_host_;
+  // A GPU may still use these when they are freed, but their next user is on the same stream.
   std::deque<tf::Tensor> tensors_;
 };
 
@@ -44,7 +47,7 @@ std::vector<Shape> InputShapes(tf::OpKernelContext* context) {
   return shapes;
 }
 
-absl::Status AllocateOutputs(tf::OpKernelContext* context, Call& call) {
+absl::Status AllocateOutputs(tf::OpKernelContext* context, bool on_host, Call& call) {
   for (int i = 0; i < context->num_outputs(); ++i) {
     const std::vector<int64_t>& sizes = *call.rule.outputs()[i];
     // TensorFlow's own check lets the size in bytes overflow.
@@ -59,10 +62,35 @@ absl::Status AllocateOutputs(tf::OpKernelContext* context, Call& call) {
     TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(sizes, &shape));
     tf::Tensor* output;
     TF_RETURN_IF_ERROR(context->allocate_output(i, shape, &output));
-    AdviseHugePages(output->data(), bytes);
+    if (on_host) AdviseHugePages(output->data(), bytes);
     call.outputs.push_back(BufferOf(*output));
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckAndRun(tf::OpKernelContext* context, bool on_host, const ShapesFn& shapes,
+                         const std::function<Status(Workspace&, const Call&)>& run) {
+  Call call{ShapeRule(InputShapes(context)), {}, {}};
+  shapes(call.rule);
+  if (!call.rule.status().ok()) {
+    absl::Status error = absl::InvalidArgumentError(call.rule.status().message);
+    error.SetPayload(kShapeErrorPayload, absl::Cord(call.rule.status().message));
+    return error;
+  }
+  for (int i = 0; i < context->num_inputs(); ++i) {
+    call.inputs.push_back(BufferOf(context->input(i)));
+  }
+  TF_RETURN_IF_ERROR(AllocateOutputs(context, on_host, call));
+  TempTensors workspace(context, on_host);
+  try {
+    const Status status = run(workspace, call);
+    if (status.ok()) return absl::OkStatus();
+    return status.code == Status::Code::kInvalidArgument
+               ? absl::InvalidArgumentError(status.message)
+               : absl::InternalError(status.message);
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("not enough memory for the op's scratch space");
+  }
 }
 
 }  // namespace
@@ -92,30 +120,28 @@ absl::Status InferShapes(tf::shape_inference::InferenceContext* context, const S
 
 absl::Status RunOnCpu(tf::OpKernelContext* context, const ShapesFn& shapes,
                       const std::function<Status(const Cpu&, const Call&)>& run) {
-  Call call{ShapeRule(InputShapes(context)), {}, {}};
-  shapes(call.rule);
-  if (!call.rule.status().ok()) {
-    absl::Status error = absl::InvalidArgumentError(call.rule.status().message);
-    error.SetPayload(kShapeErrorPayload, absl::Cord(call.rule.status().message));
-    return error;
-  }
-  for (int i = 0; i < context->num_inputs(); ++i)
-    call.inputs.push_back(BufferOf(context->input(i)));
-  TF_RETURN_IF_ERROR(AllocateOutputs(context, call));
-
   const auto* threads = context->device()->tensorflow_cpu_worker_threads();
-  TempTensors workspace(context);
-  const Cpu cpu(
-      workspace, std::min(threads->num_threads, tf::GetPerThreadMaxParallelism()),
-      [threads](std::function<void()> work) { threads->workers->Schedule(std::move(work)); });
+  const int workers = std::min(threads->num_threads, tf::GetPerThreadMaxParallelism());
+  const auto schedule = [threads](std::function<void()> work) {
+    threads->workers->Schedule(std::move(work));
+  };
   // As on TensorFlow's own threads, whichever thread this is.
   const ScopedFlushSubnormals flush(true);
-  try {
-    const Status status = run(cpu, call);
-    return status.ok() ? absl::OkStatus() : absl::InvalidArgumentError(status.message);
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("not enough memory for the op's scratch space");
+  return CheckAndRun(context, true, shapes, [&](Workspace& workspace, const Call& call) {
+    return run(Cpu(workspace, workers, schedule), call);
+  });
+}
+
+absl::Status RunOnGpu(tf::OpKernelContext* context, const ShapesFn& shapes,
+                      const std::function<Status(const Gpu&, const Call&)>& run) {
+  const tf::DeviceContext* const device = context->op_device_context();
+  if (device == nullptr || device->stream() == nullptr) {
+    return absl::InternalError("TensorFlow gave the op no GPU stream");
   }
+  void* const stream = device->stream()->platform_specific_handle().stream;
+  return CheckAndRun(context, false, shapes, [&](Workspace& workspace, const Call& call) {
+    return run(Gpu{workspace, stream}, call);
+  });
 }
 
 }  // namespace flexops

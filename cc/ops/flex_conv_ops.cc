@@ -72,7 +72,7 @@ REGISTER_OP("Flexops>FlexConv")
     .Attr(kFeatureTypes)
     .Attr(kPositionTypes)
     .SetShapeFn(ShapeFunction<FlexConvOp<false>>);
-FLEXOPS_REGISTER_FEATURE_KERNELS("Flexops>FlexConv", FlexConvOp<false>);
+FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexConv"), FlexConvOp<false>);
 
 // The kernel reads `inverse`, which is InvertNeighbors of `neighbors`; the gradient reads both.
 REGISTER_OP("Flexops>FlexConvTranspose")
@@ -90,7 +90,7 @@ REGISTER_OP("Flexops>FlexConvTranspose")
     .Attr(kFeatureTypes)
     .Attr(kPositionTypes)
     .SetShapeFn(ShapeFunction<FlexConvOp<true>>);
-FLEXOPS_REGISTER_FEATURE_KERNELS("Flexops>FlexConvTranspose", FlexConvOp<true>);
+FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexConvTranspose"), FlexConvOp<true>);
 
 struct FlexConvWeightGradOp : NoAttributes {
   enum { kOutputGrad = kNeighbors + 1 };
@@ -122,7 +122,7 @@ REGISTER_OP("Flexops>FlexConvWeightGrad")
     .Attr(kFeatureTypes)
     .Attr(kPositionTypes)
     .SetShapeFn(ShapeFunction<FlexConvWeightGradOp>);
-FLEXOPS_REGISTER_FEATURE_KERNELS("Flexops>FlexConvWeightGrad", FlexConvWeightGradOp);
+FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexConvWeightGrad"), FlexConvWeightGradOp);
 
 struct FlexConvOffsetGradOp : RaggedAttribute {
   enum { kTheta = kNeighbors + 2, kOutputGrad };
@@ -156,7 +156,7 @@ REGISTER_OP("Flexops>FlexConvOffsetGrad")
     .Attr(kFeatureTypes)
     .Attr(kPositionTypes)
     .SetShapeFn(ShapeFunction<FlexConvOffsetGradOp>);
-FLEXOPS_REGISTER_FEATURE_KERNELS("Flexops>FlexConvOffsetGrad", FlexConvOffsetGradOp);
+FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexConvOffsetGrad"), FlexConvOffsetGradOp);
 
 }  // namespace
 }  // namespace flexops

@@ -49,7 +49,7 @@ REGISTER_OP("Flexops>FlexPool")
     .Attr("ragged: bool = false")
     .Attr(kFeatureTypes)
     .SetShapeFn(ShapeFunction<FlexPoolOp>);
-FLEXOPS_REGISTER_FEATURE_KERNELS("Flexops>FlexPool", FlexPoolOp);
+FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexPool"), FlexPoolOp);
 
 // An op of its own, so that inference does not pay for it.
 struct FlexPoolWinnersOp : RaggedAttribute {
@@ -70,7 +70,7 @@ REGISTER_OP("Flexops>FlexPoolWinners")
     .Attr("ragged: bool = false")
     .Attr(kFeatureTypes)
     .SetShapeFn(ShapeFunction<FlexPoolWinnersOp>);
-FLEXOPS_REGISTER_FEATURE_KERNELS("Flexops>FlexPoolWinners", FlexPoolWinnersOp);
+FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexPoolWinners"), FlexPoolWinnersOp);
 
 struct FlexPoolMaxGradOp : NoAttributes {
   enum { kOutputGrad, kWinners, kInverse };
@@ -98,7 +98,7 @@ REGISTER_OP("Flexops>FlexPoolMaxGrad")
     .Output("features_grad: T")
     .Attr(kFeatureTypes)
     .SetShapeFn(ShapeFunction<FlexPoolMaxGradOp>);
-FLEXOPS_REGISTER_FEATURE_KERNELS("Flexops>FlexPoolMaxGrad", FlexPoolMaxGradOp);
+FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexPoolMaxGrad"), FlexPoolMaxGradOp);
 
 }  // namespace
 }  // namespace flexops

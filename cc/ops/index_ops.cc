@@ -36,19 +36,7 @@ REGISTER_OP("Flexops>Group")
         "T: {half, bfloat16, float, double, bool, int8, int16, int32, int64, uint8, uint16, "
         "uint32, uint64}")
     .SetShapeFn(ShapeFunction<GroupOp>);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, bool, uint8_t);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, int8_t, uint8_t);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, uint8_t, uint8_t);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, Eigen::half, uint16_t);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, tf::bfloat16, uint16_t);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, int16_t, uint16_t);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, uint16_t, uint16_t);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, float, uint32_t);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, int32_t, uint32_t);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, uint32_t, uint32_t);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, double, uint64_t);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, int64_t, uint64_t);
-FLEXOPS_REGISTER_KERNEL("Flexops>Group", GroupOp, uint64_t, uint64_t);
+FLEXOPS_REGISTER_WIDTH_KERNELS(Name("Flexops>Group").HostMemory("fill_value"), GroupOp);
 
 struct InvertNeighborsOp : RaggedAttribute {
   enum { kPoints, kNeighbors };
@@ -95,8 +83,7 @@ REGISTER_OP("Flexops>InvertNeighbors")
     .Attr("by_slot: bool = false")
     .Attr(kFeatureTypes)
     .SetShapeFn(ShapeFunction<InvertNeighborsOp>);
-REGISTER_KERNEL_BUILDER(Name("Flexops>InvertNeighbors").Device(tf::DEVICE_CPU),
-                        Kernel<InvertNeighborsOp, Cpu, int32_t>);
+FLEXOPS_REGISTER_KERNELS(Name("Flexops>InvertNeighbors"), InvertNeighborsOp, int32_t);
 
 struct CheckRowSplitsOp : NoAttributes {
   enum { kValues, kRowSplits };
@@ -122,8 +109,9 @@ REGISTER_OP("Flexops>CheckRowSplits")
     .Output("checked: int64")
     .Attr("T: type")
     .SetShapeFn(ShapeFunction<CheckRowSplitsOp>);
-REGISTER_KERNEL_BUILDER(Name("Flexops>CheckRowSplits").Device(tf::DEVICE_CPU),
-                        Kernel<CheckRowSplitsOp, Cpu, int64_t>);
+FLEXOPS_REGISTER_KERNELS(
+    Name("Flexops>CheckRowSplits").HostMemory("row_splits").HostMemory("checked"), CheckRowSplitsOp,
+    int64_t);
 
 }  // namespace
 }  // namespace flexops

@@ -9,3 +9,11 @@ extern "C" __attribute__((visibility("default"))) const char* flexops_simd_level
   *ok = status.ok();
   return *ok ? flexops::SimdLevelName(level) : status.message.c_str();
 }
+
+extern "C" __attribute__((visibility("default"))) bool flexops_built_with_cuda() {
+#ifdef FLEXOPS_CUDA
+  return true;
+#else
+  return false;
+#endif
+}

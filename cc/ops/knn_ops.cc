@@ -82,7 +82,11 @@ REGISTER_OP("Flexops>Knn")
     .Attr("method: {'auto', 'tree', 'brute'} = 'auto'")
     .Attr("T: {float, double}")
     .SetShapeFn(ShapeFunction<KnnOp>);
-FLEXOPS_REGISTER_POSITION_KERNELS("Flexops>Knn", KnnOp);
+FLEXOPS_REGISTER_POSITION_KERNELS(Name("Flexops>Knn")
+                                      .HostMemory("radius")
+                                      .HostMemory("row_splits")
+                                      .HostMemory("query_row_splits"),
+                                  KnnOp);
 
 struct KnnGradOp : NoAttributes {
   enum { kPoints, kQueries, kNeighbors, kInverse, kInverseSplits, kDistances, kDistancesGrad };
@@ -124,7 +128,7 @@ REGISTER_OP("Flexops>KnnGrad")
     .Output("queries_grad: T")
     .Attr("T: {float, double}")
     .SetShapeFn(ShapeFunction<KnnGradOp>);
-FLEXOPS_REGISTER_POSITION_KERNELS("Flexops>KnnGrad", KnnGradOp);
+FLEXOPS_REGISTER_POSITION_KERNELS(Name("Flexops>KnnGrad"), KnnGradOp);
 
 }  // namespace
 }  // namespace flexops

@@ -65,16 +65,18 @@ def global_pool(
     elif features.shape.rank not in (2, 3):
         raise ValueError(f"{demand}, got {features.shape}")
     shape = tf.shape(features, tf.int64)
-    members = tf.broadcast_to(tf.range(tf.cast(shape[-2], tf.int32)), shape[:-1])
+    # int64 until the last, since TensorFlow shapes int32 tensors in host memory.
+    members = tf.broadcast_to(tf.range(shape[-2]), shape[:-1])
     if mask is not None:
         members = tf.where(_as_mask(mask, features), members, -1)
     if row_splits is None:
-        return tf.squeeze(flex_pool(features, tf.expand_dims(members, -2), reduction), -2)
+        one_list = tf.cast(tf.expand_dims(members, -2), tf.int32)
+        return tf.squeeze(flex_pool(features, one_list, reduction), -2)
     row_splits = arguments.as_integers("row_splits", row_splits, tf.int64)
     with arguments.shape_errors():
         row_splits = raw_ops.flexops_check_row_splits(features, row_splits)
         return raw_ops.flexops_flex_pool(
-            features, members, row_splits, reduction=reduction, ragged=True
+            features, tf.cast(members, tf.int32), row_splits, reduction=reduction, ragged=True
         ).output
 
 

@@ -1,7 +1,17 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
-load("//cc:rules.bzl", "COPTS", "cpu_kernel")
+load("//cc:rules.bzl", "COPTS", "kernel")
 
 package(default_visibility = ["//visibility:public"])
+
+DEVICE_HEADERS = [
+    "cpu.h",
+    "functor.h",
+    "gpu.h",
+    "lists.h",
+    "status.h",
+    "types.h",
+    "workspace.h",
+]
 
 cc_library(
     name = "device",
@@ -9,32 +19,28 @@ cc_library(
         "cpu.cc",
         "lists.cc",
     ],
-    hdrs = [
-        "cpu.h",
-        "functor.h",
-        "lists.h",
-        "status.h",
-        "types.h",
-        "workspace.h",
-    ],
+    hdrs = DEVICE_HEADERS,
     copts = COPTS,
 )
 
 cc_library(
     name = "simd",
-    textual_hdrs = [
-        "float16_simd.h",
-        "matmul_simd.h",
-        "simd.h",
-    ],
+    textual_hdrs = glob(["*simd.h"]),
     deps = [
         ":device",
         "@highway",
     ],
 )
 
-cpu_kernel(
+filegroup(
+    name = "cuda_headers",
+    srcs = DEVICE_HEADERS + glob(["*.cuh"]),
+)
+
+# Also holds the sorts, which the search uses too.
+kernel(
     name = "invert",
-    srcs = ["invert_cpu.cc"],
     hdrs = ["invert.h"],
+    cpu_srcs = ["invert_cpu.cc"],
+    gpu_srcs = glob(["*.cu"]),
 )

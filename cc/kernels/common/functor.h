@@ -28,4 +28,11 @@
   FLEXOPS_DEFINE_FUNCTOR(Name, Device, Float16, implementation)       \
   FLEXOPS_DEFINE_FUNCTOR(Name, Device, BFloat16, implementation)
 
+// For ops that only move data, by the values' width.
+#define FLEXOPS_DEFINE_WIDTH_FUNCTORS(Name, Device, implementation) \
+  FLEXOPS_DEFINE_FUNCTOR(Name, Device, uint8_t, implementation)     \
+  FLEXOPS_DEFINE_FUNCTOR(Name, Device, uint16_t, implementation)    \
+  FLEXOPS_DEFINE_FUNCTOR(Name, Device, uint32_t, implementation)    \
+  FLEXOPS_DEFINE_FUNCTOR(Name, Device, uint64_t, implementation)
+
 #endif  // CC_KERNELS_COMMON_FUNCTOR_H_

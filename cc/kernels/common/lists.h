@@ -12,11 +12,11 @@ namespace flexops {
 // For each of `rows` rows in each of `batch` clouds, a list of indices into that cloud's
 // `sources` points. -1 names no point. Rows are numbered through the whole batch.
 struct Lists {
-  int64_t total_rows() const { return batch * rows; }
-  int64_t Begin(int64_t cloud, int64_t row) const {
+  constexpr int64_t total_rows() const { return batch * rows; }
+  constexpr int64_t Begin(int64_t cloud, int64_t row) const {
     return ragged ? splits[row + cloud] : row * width;
   }
-  int64_t End(int64_t cloud, int64_t row) const { return Begin(cloud, row + 1); }
+  constexpr int64_t End(int64_t cloud, int64_t row) const { return Begin(cloud, row + 1); }
 
   const char* name;  // of the argument, for errors
   int64_t batch, rows, sources;

@@ -53,8 +53,6 @@ template <typename A>
 using Vec = hn::Vec<Tag<A>>;
 template <typename A>
 constexpr int kLanes = hn::MaxLanes(Tag<A>());
-template <typename A>
-constexpr A kInfinity = std::numeric_limits<A>::infinity();
 
 constexpr int kRegisters = HWY_TARGET == HWY_AVX3 ? 32 : 16;
 

@@ -7,7 +7,7 @@
 namespace flexops {
 
 struct [[nodiscard]] Status {
-  enum class Code { kOk, kInvalidArgument };
+  enum class Code { kOk, kInvalidArgument, kDeviceError };
 
   bool ok() const { return code == Code::kOk; }
 

@@ -2,6 +2,7 @@
 #define CC_KERNELS_COMMON_TYPES_H_
 
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 namespace flexops {
@@ -29,7 +30,7 @@ struct BasicPositions {
   }
 
   template <typename P>
-  auto As() const {
+  constexpr auto As() const {
     return static_cast<std::conditional_t<std::is_const_v<Void>, const P, P>*>(data);
   }
 
@@ -38,6 +39,9 @@ struct BasicPositions {
 };
 using Positions = BasicPositions<const void>;
 using MutablePositions = BasicPositions<void>;
+
+template <typename A>
+constexpr A kInfinity = std::numeric_limits<A>::infinity();
 
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }

@@ -1,10 +1,16 @@
-load("//cc:rules.bzl", "cpu_kernel")
+load("//cc:rules.bzl", "kernel")
 
-cpu_kernel(
+package(default_visibility = ["//visibility:public"])
+
+kernel(
     name = "flex_conv",
-    srcs = [
-        "flex_conv_cpu.cc",
-        "moments_simd.h",
-    ],
     hdrs = ["flex_conv.h"],
+    cpu_srcs = glob([
+        "*_cpu.cc",
+        "*_simd.h",
+    ]),
+    gpu_srcs = glob([
+        "*.cu",
+        "*.cuh",
+    ]),
 )

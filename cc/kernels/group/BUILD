@@ -1,7 +1,10 @@
-load("//cc:rules.bzl", "cpu_kernel")
+load("//cc:rules.bzl", "kernel")
 
-cpu_kernel(
+package(default_visibility = ["//visibility:public"])
+
+kernel(
     name = "group",
-    srcs = ["group_cpu.cc"],
     hdrs = ["group.h"],
+    cpu_srcs = glob(["*_cpu.cc"]),
+    gpu_srcs = glob(["*.cu"]),
 )

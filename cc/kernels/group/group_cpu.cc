@@ -38,8 +38,5 @@ Status Gather(const Cpu& cpu, const GroupArgs<T>& args) {
 FLEXOPS_SIMD_END
 
 namespace flexops {
-FLEXOPS_DEFINE_FUNCTOR(Group, ThisCpu, uint8_t, HWY_NAMESPACE::Gather)
-FLEXOPS_DEFINE_FUNCTOR(Group, ThisCpu, uint16_t, HWY_NAMESPACE::Gather)
-FLEXOPS_DEFINE_FUNCTOR(Group, ThisCpu, uint32_t, HWY_NAMESPACE::Gather)
-FLEXOPS_DEFINE_FUNCTOR(Group, ThisCpu, uint64_t, HWY_NAMESPACE::Gather)
+FLEXOPS_DEFINE_WIDTH_FUNCTORS(Group, ThisCpu, HWY_NAMESPACE::Gather)
 }  // namespace flexops

@@ -1,16 +1,16 @@
-load("//cc:rules.bzl", "cpu_kernel")
+load("//cc:rules.bzl", "kernel")
 
-cpu_kernel(
+package(default_visibility = ["//visibility:public"])
+
+kernel(
     name = "knn",
-    srcs = [
-        "best_simd.h",
-        "forest_simd.h",
-        "knn_cpu.cc",
-        "knn_grad_cpu.cc",
-        "prefilter_simd.h",
-        "search_simd.h",
-        "select_simd.h",
-        "sorting_network_simd.h",
-    ],
     hdrs = ["knn.h"],
+    cpu_srcs = glob([
+        "*_cpu.cc",
+        "*_simd.h",
+    ]),
+    gpu_srcs = glob([
+        "*.cu",
+        "*.cuh",
+    ]),
 )

@@ -3,6 +3,7 @@
 #define CC_KERNELS_KNN_BEST_SIMD_H_
 
 #include "cc/kernels/common/simd.h"
+#include "cc/kernels/knn/knn.h"
 #include "cc/kernels/knn/sorting_network_simd.h"
 
 FLEXOPS_SIMD_BEGIN
@@ -95,9 +96,6 @@ class Best {
       });
     }
   }
-
-  // Loses every tie, and no point has it.
-  static constexpr int32_t kMissing = std::numeric_limits<int32_t>::max();
 
  private:
   using K = Keys<T>;

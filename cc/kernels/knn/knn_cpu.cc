@@ -12,21 +12,14 @@ namespace {
 
 constexpr int64_t kQueriesPerTask = 256;
 
-template <typename T>
-int64_t LargestCloud(const Clouds<T>& clouds) {
-  int64_t largest = 0;
-  for (int64_t i = 0; i < clouds.count; ++i) largest = std::max(largest, clouds.Size(i));
-  return largest;
-}
-
 // A tree prunes once a cloud has many more points than a cell has corners, and repays its
 // construction once there are enough queries.
 template <typename T>
 bool UseTree(const KnnArgs<T>& args) {
   constexpr int64_t kMinQueries = 64;
   if (args.method != KnnMethod::kAuto) return args.method == KnnMethod::kTree;
-  return LargestCloud(args.queries) >= kMinQueries && args.dims < 24 &&
-         LargestCloud(args.points) >= int64_t{16} << args.dims;
+  return args.queries.LargestSize() >= kMinQueries && args.dims < 24 &&
+         args.points.LargestSize() >= int64_t{16} << args.dims;
 }
 
 template <typename T>
@@ -63,7 +56,7 @@ void Search(const Cpu& cpu, const KnnArgs<T>& args) {
     }
   }
 
-  const int64_t largest_k = std::min(args.k, LargestCloud(args.points));
+  const int64_t largest_k = std::min(args.k, args.points.LargestSize());
   std::optional<Prefilter<T>> prefilter;
   if constexpr (kDims == 0) {
     if (!use_tree && Prefilter<T>::Pays(args.dims, largest_k)) {

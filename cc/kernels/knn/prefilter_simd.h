@@ -257,7 +257,7 @@ class Prefilter {
         }
         for (; i < offers; ++i) {
           squared[i][lane] = kInfinity<T>;
-          index[i][lane] = Best<T>::kMissing;
+          index[i][lane] = kMissing;
         }
       }
       group.best().Offer(offers, [&](int i) FLEXOPS_INLINE_LAMBDA {

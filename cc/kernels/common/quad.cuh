@@ -1,0 +1,91 @@
+// Four consecutive values, moved by one instruction where they are aligned.
+#ifndef CC_KERNELS_COMMON_QUAD_CUH_
+#define CC_KERNELS_COMMON_QUAD_CUH_
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "cc/kernels/common/launch.cuh"
+
+namespace flexops {
+
+template <typename T>
+struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) Quad {
+  FLEXOPS_DEVICE T& operator[](int i) { return values[i]; }
+  FLEXOPS_DEVICE const T& operator[](int i) const { return values[i]; }
+
+  T values[4];
+};
+
+template <typename T>
+FLEXOPS_DEVICE T Widen(T value) {
+  return value;
+}
+FLEXOPS_DEVICE float Widen(Float16 value) { return __half2float(__ushort_as_half(value.bits)); }
+FLEXOPS_DEVICE float Widen(BFloat16 value) { return __uint_as_float(uint32_t{value.bits} << 16); }
+
+template <typename T, typename A>
+FLEXOPS_DEVICE T Narrow(A value) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    return {__half_as_ushort(__float2half_rn(value))};
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
+  } else {
+    return value;
+  }
+}
+
+template <typename T>
+FLEXOPS_DEVICE bool IsWholeQuad(const T* values, int64_t count) {
+  return count >= 4 && reinterpret_cast<uintptr_t>(values) % alignof(Quad<T>) == 0;
+}
+
+// The first `count` values (none, if it is negative), widened; the others are 0.
+template <typename T, typename A = decltype(Widen(T()))>
+FLEXOPS_DEVICE Quad<A> LoadQuad(const T* values, int64_t count) {
+  Quad<T> stored = {};
+  if (IsWholeQuad(values, count)) {
+    stored = *reinterpret_cast<const Quad<T>*>(values);
+  } else {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (i < count) stored[i] = values[i];
+    }
+  }
+  return {{Widen(stored[0]), Widen(stored[1]), Widen(stored[2]), Widen(stored[3])}};
+}
+
+// Stores the first `count` values, rounded to T.
+template <typename T, typename A>
+FLEXOPS_DEVICE void StoreQuad(const Quad<A>& quad, T* values, int64_t count) {
+  const Quad<T> stored = {
+      {Narrow<T>(quad[0]), Narrow<T>(quad[1]), Narrow<T>(quad[2]), Narrow<T>(quad[3])}};
+  if (IsWholeQuad(values, count)) {
+    *reinterpret_cast<Quad<T>*>(values) = stored;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (i < count) values[i] = stored[i];
+  }
+}
+
+template <typename A>
+FLEXOPS_DEVICE void AddTo(const Quad<A>& values, Quad<A>& sums) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) sums[i] += values[i];
+}
+
+// Stores sums that are each divided by `divisor`.
+template <typename T, typename A>
+FLEXOPS_DEVICE void StoreDivided(Quad<A> sums, int64_t divisor, T* values, int64_t count) {
+  if (divisor > 1) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums[i] /= static_cast<A>(divisor);
+  }
+  StoreQuad(sums, values, count);
+}
+
+}  // namespace flexops
+
+#endif  // CC_KERNELS_COMMON_QUAD_CUH_

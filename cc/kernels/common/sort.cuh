@@ -1,0 +1,18 @@
+// Device-wide sorts. CUB is slow to compile, so only sort_gpu.cu includes it.
+#ifndef CC_KERNELS_COMMON_SORT_CUH_
+#define CC_KERNELS_COMMON_SORT_CUH_
+
+#include "cc/kernels/common/morton.cuh"
+
+namespace flexops {
+
+// A stable sort of pairs, whose keys are at most `largest_key`.
+Status SortPairs(const Gpu& gpu, int64_t count, uint64_t largest_key, const uint64_t* keys,
+                 const int32_t* values, uint64_t* sorted_keys, int32_t* sorted_values);
+
+template <typename T>
+Status SortPoints(const Gpu& gpu, int64_t count, MortonOrder<T> order, PointKey* keys);
+
+}  // namespace flexops
+
+#endif  // CC_KERNELS_COMMON_SORT_CUH_

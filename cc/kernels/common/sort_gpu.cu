@@ -1,0 +1,40 @@
+#include <cub/device/device_merge_sort.cuh>
+#include <cub/device/device_radix_sort.cuh>
+
+#include "cc/kernels/common/sort.cuh"
+
+namespace flexops {
+namespace {
+
+// CUB says how much scratch it needs when it is given none.
+template <typename Sort>
+Status WithScratch(const Gpu& gpu, Sort sort) {
+  size_t bytes = 0;
+  FLEXOPS_RETURN_IF_ERROR(CudaStatus(sort(nullptr, bytes)));
+  return CudaStatus(sort(gpu.Allocate<char>(Max<size_t>(bytes, 1)), bytes));
+}
+
+}  // namespace
+
+Status SortPairs(const Gpu& gpu, int64_t count, uint64_t largest_key, const uint64_t* keys,
+                 const int32_t* values, uint64_t* sorted_keys, int32_t* sorted_values) {
+  if (count == 0) return {};
+  const int bits = 64 - __builtin_clzll(largest_key | 1);
+  return WithScratch(gpu, [&](void* scratch, size_t& bytes) {
+    return cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, sorted_keys, values, sorted_values,
+                                           count, 0, bits, StreamOf(gpu));
+  });
+}
+
+template <typename T>
+Status SortPoints(const Gpu& gpu, int64_t count, MortonOrder<T> order, PointKey* keys) {
+  if (count == 0) return {};
+  return WithScratch(gpu, [&](void* scratch, size_t& bytes) {
+    return cub::DeviceMergeSort::SortKeys(scratch, bytes, keys, count, order, StreamOf(gpu));
+  });
+}
+
+template Status SortPoints(const Gpu&, int64_t, MortonOrder<float>, PointKey*);
+template Status SortPoints(const Gpu&, int64_t, MortonOrder<double>, PointKey*);
+
+}  // namespace flexops

@@ -1,0 +1,35 @@
+#ifndef TESTS_GPU_EMULATOR_INCLUDE_CUB_DEVICE_DEVICE_RADIX_SORT_CUH_
+#define TESTS_GPU_EMULATOR_INCLUDE_CUB_DEVICE_DEVICE_RADIX_SORT_CUH_
+
+#include <cub/device/scratch.h>
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+namespace cub {
+
+struct DeviceRadixSort {
+  template <typename Value>
+  static cudaError_t SortPairs(void* scratch, size_t& bytes, const uint64_t* keys,
+                               uint64_t* sorted_keys, const Value* values, Value* sorted_values,
+                               int64_t count, int begin_bit, int end_bit, cudaStream_t stream) {
+    return WithScratch(scratch, bytes, count * sizeof(uint64_t), stream, [&] {
+      const auto digits = [&](int64_t i) {
+        return keys[i] << (64 - end_bit) >> (64 - end_bit + begin_bit);
+      };
+      std::vector<int64_t> order(count);
+      std::iota(order.begin(), order.end(), 0);
+      std::stable_sort(order.begin(), order.end(),
+                       [&](int64_t a, int64_t b) { return digits(a) < digits(b); });
+      for (int64_t i = 0; i < count; ++i) {
+        sorted_keys[i] = keys[order[i]];
+        sorted_values[i] = values[order[i]];
+      }
+    });
+  }
+};
+
+}  // namespace cub
+
+#endif  // TESTS_GPU_EMULATOR_INCLUDE_CUB_DEVICE_DEVICE_RADIX_SORT_CUH_

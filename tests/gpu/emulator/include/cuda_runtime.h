@@ -1,0 +1,131 @@
+// Stands in for CUDA, so that the kernels' own source compiles and runs on the host.
+#ifndef TESTS_GPU_EMULATOR_INCLUDE_CUDA_RUNTIME_H_
+#define TESTS_GPU_EMULATOR_INCLUDE_CUDA_RUNTIME_H_
+
+#include <cmath>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "tests/gpu/emulator/emulator.h"
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+// Only dynamic shared memory, which is an `extern` array that the emulator defines.
+#define __shared__
+
+struct dim3 {
+  explicit dim3(int64_t x) : x(x) {}
+  int64_t x;  // wider than CUDA's, so that an overflow is seen
+};
+using emulator::blockIdx;
+using emulator::gridDim;
+using emulator::threadIdx;
+
+using cudaStream_t = struct EmulatedStream*;
+enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorInvalidResourceHandle };
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+
+inline const char* cudaGetErrorString(cudaError_t error) {
+  constexpr const char* kMessages[] = {"no error", "invalid configuration argument",
+                                       "invalid resource handle"};
+  return kMessages[error];
+}
+
+namespace emulator {
+
+// Work on any other stream is refused.
+inline cudaStream_t TheStream() {
+  static char identity;
+  return reinterpret_cast<cudaStream_t>(&identity);
+}
+
+template <typename... Parameters, size_t... kIndex>
+void Invoke(void (*kernel)(Parameters...), void** arguments, std::index_sequence<kIndex...>) {
+  kernel(*static_cast<Parameters*>(arguments[kIndex])...);
+}
+
+template <typename To, typename From>
+To BitCast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof(to));
+  return to;
+}
+
+}  // namespace emulator
+
+template <typename... Parameters>
+cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments,
+                             size_t shared_bytes, cudaStream_t stream) {
+  if (stream != emulator::TheStream()) return cudaErrorInvalidResourceHandle;
+  const bool launched = emulator::Run(
+      {grid.x, block.x, shared_bytes, (sizeof(Parameters) + ...)},
+      [&] { emulator::Invoke(kernel, arguments, std::index_sequence_for<Parameters...>()); });
+  return launched ? cudaSuccess : cudaErrorInvalidConfiguration;
+}
+
+// For the test driver. Device memory is the heap, where AddressSanitizer watches it.
+inline cudaError_t cudaStreamCreate(cudaStream_t* stream) {
+  *stream = emulator::TheStream();
+  return cudaSuccess;
+}
+inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
+inline cudaError_t cudaMalloc(void** memory, size_t bytes) {
+  if (posix_memalign(memory, 256, bytes) != 0) std::abort();
+  return cudaSuccess;
+}
+inline cudaError_t cudaFree(void* memory) {
+  std::free(memory);
+  return cudaSuccess;
+}
+inline cudaError_t cudaMemset(void* memory, int byte, size_t bytes) {
+  std::memset(memory, byte, bytes);
+  return cudaSuccess;
+}
+inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
+  std::memcpy(to, from, bytes);
+  return cudaSuccess;
+}
+
+inline void __syncthreads() { emulator::SyncBlock(); }
+
+inline unsigned __ballot_sync(unsigned mask, bool predicate) {
+  const uint64_t* const votes = emulator::ExchangeInWarp(mask, predicate);
+  unsigned ballot = 0;
+  for (int lane = 0; lane < 32; ++lane) ballot |= votes[lane] << lane;
+  return ballot;
+}
+inline bool __any_sync(unsigned mask, bool predicate) {
+  return __ballot_sync(mask, predicate) != 0;
+}
+
+template <typename T>
+T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof(value));
+  const uint64_t* const values = emulator::ExchangeInWarp(mask, bits);
+  std::memcpy(&value, values + (threadIdx.x % 32 ^ lane_mask), sizeof(value));
+  return value;
+}
+
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __ffs(int x) { return __builtin_ffs(x); }
+inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+inline unsigned __float_as_uint(float x) { return emulator::BitCast<unsigned>(x); }
+inline float __uint_as_float(unsigned x) { return emulator::BitCast<float>(x); }
+inline long long __double_as_longlong(double x) { return emulator::BitCast<long long>(x); }
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fsqrt_rn(float x) { return std::sqrt(x); }
+inline double __dadd_rn(double a, double b) { return a + b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
+inline double __dsqrt_rn(double x) { return std::sqrt(x); }
+
+#endif  // TESTS_GPU_EMULATOR_INCLUDE_CUDA_RUNTIME_H_

@@ -1,0 +1,76 @@
+"""Runs the CUDA source on the host. `make test` builds the programs."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.helpers import ROOT
+
+PROGRAMS = ROOT / "bazel-bin" / "tests" / "gpu"
+
+pytestmark = pytest.mark.skipif(
+    not (PROGRAMS / "emulated").exists(), reason="the emulator is not built; run `make test`"
+)
+
+
+def run(program, *arguments):
+    command = [PROGRAMS / program, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    return done.returncode, done.stdout + done.stderr
+
+
+def cases():
+    return run("emulated", "--list")[1].split() if (PROGRAMS / "emulated").exists() else ["any"]
+
+
+@pytest.mark.parametrize("case", cases())
+def test_cuda_source_agrees_with_the_cpu(case):
+    status, output = run("emulated", case)
+    assert status == 0, output
+    assert f"{case}: ok" in output
+
+
+def test_a_sound_kernel_passes():
+    assert run("faulty", "sound") == (0, "sound: ok\n")
+
+
+@pytest.mark.parametrize(
+    ("fault", "report"),
+    [
+        ("missing_barrier", "on the GPU and .* on the CPU"),
+        ("read_past_buffer", "heap-buffer-overflow"),
+        ("read_past_shared", "use-after-poison"),
+        ("unwritten_shared", "on the GPU and .* on the CPU"),
+        ("unwritten_scratch", "on the GPU and .* on the CPU"),
+        ("divergent_barrier", "some warps ended while others wait"),
+        ("divergent_vote", "lanes wait for different things"),
+        ("misaligned_load", "misaligned address"),
+        ("block_order", "on the GPU and .* on the CPU|different bits"),
+        ("too_many_blocks", "CUDA failed: invalid configuration"),
+        ("too_many_threads", "CUDA failed: invalid configuration"),
+        ("too_much_shared", "CUDA failed: invalid configuration"),
+    ],
+)
+def test_a_fault_is_caught(fault, report):
+    status, output = run("faulty", fault)
+    assert status != 0
+    assert re.search(report, output), output
+
+
+def test_every_functor_is_compared_and_timed():
+    headers = "".join(path.read_text() for path in ROOT.glob("cc/kernels/*/*.h"))
+    functors = set(re.findall(r"^FLEXOPS_DECLARE_FUNCTOR\((\w+)\)", headers, re.MULTILINE))
+    trials = "".join(path.read_text() for path in ROOT.glob("tests/gpu/*_trial.h"))
+    timings = (ROOT / "benchmarks" / "gpu" / "timings.cc").read_text()
+    assert "Knn" in functors
+    assert set(re.findall(r"Call<(\w+),", trials)) == functors
+    assert set(re.findall(r"(\w+)<Gpu,", timings)) == functors
+
+
+def test_the_timing_program_runs(tmp_path):
+    status, output = run("timings", tmp_path, "150")
+    assert status == 0, output
+    times = dict(line.split("\t") for line in (tmp_path / "times.tsv").read_text().splitlines())
+    assert float(times["Convolution forward and backward"]) > 0
+    assert (tmp_path / "convolved.bin").stat().st_size == 150 * 64 * 4
