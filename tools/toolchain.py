@@ -78,3 +78,5 @@ if __name__ == "__main__":
         print(fetch(sys.argv[1]))
     else:
         asyncio.run(_install(PACKAGES[sys.argv[1]], Path(sys.argv[2])))
+        # rattler's threads can crash the interpreter while it shuts down.
+        os._exit(0)
