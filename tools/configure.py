@@ -21,7 +21,7 @@ def check_machine() -> None:
         sys.exit(
             f"tf_flexops builds on Linux x86_64, not on {platform.system()} {platform.machine()}."
         )
-    compiler = os.environ.get("CC", "g++")
+    compiler = os.environ.get("CC") or "g++"
     if not shutil.which(compiler):
         sys.exit(f"The C++ compiler {compiler} was not found. Install g++, or set CC.")
     if not importlib.util.find_spec("tensorflow"):

@@ -55,7 +55,7 @@ def from_environment() -> dict[str, str]:
         sys.exit(
             f"FLEXOPS_CUDA_HOME must be a CUDA toolkit with bin/nvcc and {RUNTIME}, got {home}."
         )
-    flags.append(f"-ccbin={shutil.which(os.environ.get('CC', 'g++'))}")
+    flags.append(f"-ccbin={shutil.which(os.environ.get('CC') or 'g++')}")
     if os.environ.get("FLEXOPS_STRICT") == "1":
         flags += ["-Werror=all-warnings", "-Xcompiler=-Werror"]
     return {

@@ -1,11 +1,15 @@
 """Times PyTorch on the inputs that `timings` left in a folder, once it agrees with our results."""
 
 import argparse
+import os
 import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+# Some containers force TF32, which is not the float32 that is compared here.
+os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None)
 
 import torch
 

@@ -74,7 +74,7 @@ void BadSplitsStayInBounds() {
     const Graph graph = {{"neighbors", 2, 5, 4, nullptr, 1500, true, 0, nullptr},
                          trial.Input(RandomIndices({1, 1, 4, 1500})),
                          trial.Input(splits)};
-    const auto features = trial.Input(Rows<float>(2 * 4, 3));
+    const auto features = trial.Input(Rows<float>(graph, 2 * 4, 3));
     const auto sums = trial.Output<float>("sums", 2 * 5 * 3);
     const auto counts = trial.Output<int32_t>("counts", 2 * 5);
     const auto inverse = trial.Output<int32_t>("inverse", 1500);

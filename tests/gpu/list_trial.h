@@ -61,10 +61,20 @@ inline Graph Inverse(Trial& trial, const Graph& graph) {
       {splits.host, splits.device}};
 }
 
+// Very long lists add the same few values over and over, so their rounding errors would not
+// cancel as the tolerances assume. They get values that add up exactly.
+template <typename T>
+std::vector<T> Values(const Graph& graph, int64_t count, double low, double high, double step) {
+  std::vector<T> values = Uniform<T>(count, low, high);
+  if (graph.Longest() <= 256) return values;
+  for (T& value : values) value = FromDouble<T>(std::round(ToDouble(value) / step) * step);
+  return values;
+}
+
 // Values in (-1, 1). With `holes`, some rows are not finite.
 template <typename T>
-std::vector<T> Rows(int64_t rows, int64_t columns, bool holes = false) {
-  std::vector<T> values = Uniform<T>(rows * columns, -1, 1);
+std::vector<T> Rows(const Graph& graph, int64_t rows, int64_t columns, bool holes = false) {
+  std::vector<T> values = Values<T>(graph, rows * columns, -1, 1, 0.125);
   for (int64_t row = 2; holes && columns > 0 && row < rows; row += 7) {
     const double kinds[] = {NAN, INFINITY, -INFINITY};
     values[row * columns + row % columns] = FromDouble<T>(kinds[row % 3]);
@@ -82,12 +92,12 @@ void CheckConvolution(Trial& trial, const Graph& graph, ConvSizes sizes, bool ho
   using A = Accumulator<T>;
   const int64_t dims = sizes.dims, channels = sizes.channels, columns = sizes.out_channels;
   const int64_t rows = graph.total_rows();
-  const auto features = trial.Input(Rows<T>(graph.total_sources(), channels, holes));
-  const auto sources = trial.Input(Rows<P>(graph.total_sources(), dims, holes));
-  const auto centres = trial.Input(Rows<P>(rows, dims, holes));
-  const auto upstream = trial.Input(Rows<T>(rows, columns, holes));
-  const auto theta = trial.Input(Rows<T>(dims * channels, columns));
-  const auto bias = trial.Input(Rows<T>(channels, columns));
+  const auto features = trial.Input(Rows<T>(graph, graph.total_sources(), channels, holes));
+  const auto sources = trial.Input(Rows<P>(graph, graph.total_sources(), dims, holes));
+  const auto centres = trial.Input(Rows<P>(graph, rows, dims, holes));
+  const auto upstream = trial.Input(Rows<T>(graph, rows, columns, holes));
+  const auto theta = trial.Input(Rows<T>(graph, dims * channels, columns));
+  const auto bias = trial.Input(Rows<T>(graph, channels, columns));
   constexpr bool kDouble = std::is_same_v<P, double>;
   const auto terms = [&](const auto& device) {
     return Terms<T>{graph[device],
@@ -134,7 +144,7 @@ void CheckConvolution(Trial& trial, const Graph& graph, ConvSizes sizes, bool ho
 template <typename T>
 void CheckPooling(Trial& trial, const Graph& graph, const Graph& inverse, int64_t channels,
                   bool holes = false) {
-  std::vector<T> values = Rows<T>(graph.total_sources(), channels, holes);
+  std::vector<T> values = Rows<T>(graph, graph.total_sources(), channels, holes);
   const auto summed = trial.Input(values);
   for (size_t i = 0; i < values.size(); i += 3) values[i] = FromDouble<T>(0.875);
   const auto tied = trial.Input(values);
@@ -157,7 +167,7 @@ void CheckPooling(Trial& trial, const Graph& graph, const Graph& inverse, int64_
         device, FlexPoolWinnersArgs<T>{graph[device], channels, tied[device], winners[device]});
   });
 
-  const auto upstream = trial.Input(Rows<T>(graph.total_rows(), channels, holes));
+  const auto upstream = trial.Input(Rows<T>(graph, graph.total_rows(), channels, holes));
   const auto grad =
       trial.Output<T>("features_grad", graph.total_sources() * channels, inverse.Longest());
   trial.Compare([&](const auto& device) {
@@ -181,11 +191,12 @@ void CheckGroup(Trial& trial, const Graph& graph, int64_t channels) {
 template <typename T>
 void CheckKnnGrad(Trial& trial, const Graph& graph, int64_t dims) {
   const Graph slots = Inverse(trial, graph.Slots());
-  std::vector<T> lengths = Uniform<T>(graph.shape.size, 1, 2);
+  std::vector<T> lengths = Values<T>(graph, graph.shape.size, 1, 2, 1);
   for (size_t i = 0; i < lengths.size(); i += 5) lengths[i] = i % 2 ? 0 : kInfinity<T>;
-  const auto distances = trial.Input(lengths), upstream = trial.Input(Rows<T>(graph.shape.size, 1));
-  const auto points = trial.Input(Rows<T>(graph.total_sources(), dims));
-  const auto queries = trial.Input(Rows<T>(graph.total_rows(), dims));
+  const auto distances = trial.Input(lengths),
+             upstream = trial.Input(Rows<T>(graph, graph.shape.size, 1));
+  const auto points = trial.Input(Rows<T>(graph, graph.total_sources(), dims));
+  const auto queries = trial.Input(Rows<T>(graph, graph.total_rows(), dims));
   const auto points_grad =
       trial.Output<T>("points_grad", graph.total_sources() * dims, slots.Longest());
   const auto queries_grad =

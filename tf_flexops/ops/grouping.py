@@ -43,12 +43,12 @@ def group(values: TensorLike, indices: TensorLike, fill_value: TensorLike = 0) -
 def _group_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor | None]:
     values, indices, _ = op.inputs
     # Rank-1 values become one channel. The rank may be known only when the graph runs.
-    shape = tf.shape(values, tf.int64)
+    shape = tf.shape(values)
     rows_shape = tf.concat([shape, [1]], 0)[: tf.maximum(tf.rank(values), 2)]
+    inverse = invert(tf.reshape(values, rows_shape), indices, by_slot=True)
     # Not from the indices' own shape: taking that would copy them from a GPU to the host.
     list_rank = tf.rank(output_grad) - tf.minimum(tf.rank(values) - 1, 1)
-    slots = tf.reduce_prod(tf.shape(output_grad, tf.int64)[tf.size(rows_shape) - 2 : list_rank])
+    slots = tf.reduce_prod(tf.shape(output_grad)[tf.size(rows_shape) - 2 : list_rank])
     slot_grads = tf.reshape(output_grad, tf.concat([rows_shape[:-2], [slots], rows_shape[-1:]], 0))
-    inverse = invert(tf.reshape(values, rows_shape), indices, by_slot=True)
     summed = raw_ops.flexops_flex_pool(slot_grads, *inverse, reduction="sum", ragged=True)
     return [tf.reshape(summed.output, shape), None, None]

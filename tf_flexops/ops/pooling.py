@@ -64,9 +64,9 @@ def global_pool(
         features = _require((tf.rank(features) == 2) | (tf.rank(features) == 3), demand, features)
     elif features.shape.rank not in (2, 3):
         raise ValueError(f"{demand}, got {features.shape}")
-    shape = tf.shape(features, tf.int64)
+    shape = tf.shape(features)
     # int64 until the last, since TensorFlow shapes int32 tensors in host memory.
-    members = tf.broadcast_to(tf.range(shape[-2]), shape[:-1])
+    members = tf.broadcast_to(tf.range(shape[-2], dtype=tf.int64), shape[:-1])
     if mask is not None:
         members = tf.where(_as_mask(mask, features), members, -1)
     if row_splits is None:

@@ -80,8 +80,9 @@ Status Launch(const Gpu& gpu, void (*kernel)(Parameters...), Grid grid,
 
 constexpr int kForEachThreads = 256;
 
+// Without the second bound, ptxas spills registers to fit more blocks.
 template <typename Work>
-__global__ void __launch_bounds__(kForEachThreads)
+__global__ void __launch_bounds__(kForEachThreads, 2)
     ForEachKernel(int64_t count, const __grid_constant__ Work work) {
   const int64_t stride = int64_t{gridDim.x} * kForEachThreads;
   for (int64_t i = int64_t{blockIdx.x} * kForEachThreads + threadIdx.x; i < count; i += stride) {

@@ -42,9 +42,9 @@ FLEXOPS_DEVICE bool IsWholeQuad(const T* values, int64_t count) {
 
 // The first `count` values (none, if it is negative), widened; the others are 0.
 template <typename T, typename A = decltype(Widen(T()))>
-FLEXOPS_DEVICE Quad<A> LoadQuad(const T* values, int64_t count) {
+FLEXOPS_DEVICE Quad<A> LoadQuad(const T* values, int count, bool whole) {
   Quad<T> stored = {};
-  if (IsWholeQuad(values, count)) {
+  if (whole) {
     stored = *reinterpret_cast<const Quad<T>*>(values);
   } else {
 #pragma unroll
@@ -54,6 +54,32 @@ FLEXOPS_DEVICE Quad<A> LoadQuad(const T* values, int64_t count) {
   }
   return {{Widen(stored[0]), Widen(stored[1]), Widen(stored[2]), Widen(stored[3])}};
 }
+
+template <typename T>
+FLEXOPS_DEVICE auto LoadQuad(const T* values, int64_t count) {
+  return LoadQuad(values, Min<int64_t>(Max<int64_t>(count, 0), 4), IsWholeQuad(values, count));
+}
+
+// The same four columns of any row of a matrix, with the alignment decided once.
+template <typename T>
+class QuadColumn {
+ public:
+  FLEXOPS_DEVICE QuadColumn(const T* matrix, int64_t columns, int64_t first_column)
+      : first_(matrix + first_column),
+        stride_(columns),
+        count_(Min<int64_t>(columns - first_column, 4)),
+        whole_(columns % 4 == 0 && IsWholeQuad(first_, count_)) {}
+
+  FLEXOPS_DEVICE auto operator[](int32_t row) const {
+    return LoadQuad(first_ + row * stride_, count_, whole_);
+  }
+
+ private:
+  const T* first_;
+  int64_t stride_;
+  int count_;
+  bool whole_;
+};
 
 // Stores the first `count` values, rounded to T.
 template <typename T, typename A>
@@ -76,14 +102,13 @@ FLEXOPS_DEVICE void AddTo(const Quad<A>& values, Quad<A>& sums) {
   for (int i = 0; i < 4; ++i) sums[i] += values[i];
 }
 
-// Stores sums that are each divided by `divisor`.
-template <typename T, typename A>
-FLEXOPS_DEVICE void StoreDivided(Quad<A> sums, int64_t divisor, T* values, int64_t count) {
+template <typename A>
+FLEXOPS_DEVICE Quad<A> Divided(Quad<A> sums, int64_t divisor) {
   if (divisor > 1) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) sums[i] /= static_cast<A>(divisor);
   }
-  StoreQuad(sums, values, count);
+  return sums;
 }
 
 }  // namespace flexops

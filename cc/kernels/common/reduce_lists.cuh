@@ -5,9 +5,10 @@
 //
 // A reducer has
 //   struct State;                                   // value-initialised, it is the empty list's
-//   auto Adder(const Place&) const;                 // gives add(State&, entry, source)
-//   static void Merge(State&, const State& later);
-//   void Finish(const State&, const Place&) const;  // for ReduceLists
+//   static constexpr int kInFlight;                 // how many entries are read at once
+//   auto Reader(const Place&) const;                // gives read(entry, source), which gives a
+//   term static void Merge(State&, const State& later);  // and likewise for a term void
+//   Finish(const State&, const Place&) const;  // for ReduceLists
 #ifndef CC_KERNELS_COMMON_REDUCE_LISTS_CUH_
 #define CC_KERNELS_COMMON_REDUCE_LISTS_CUH_
 
@@ -101,11 +102,25 @@ class ListReduction {
 
   FLEXOPS_DEVICE void AddEntries(const Place& place, int64_t begin, int64_t end,
                                  State& state) const {
-    const auto add = reducer_.Adder(place);
-#pragma unroll 2
-    for (int64_t entry = begin; entry < end; ++entry) {
-      const int32_t source = lists_.indices[entry];
-      if (IsSource(lists_, source)) add(state, entry, source);
+    if (lists_.sources == 0) return;
+    const auto read = reducer_.Reader(place);
+    // Loads are not branched around, so that several wait for memory together.
+    for (int64_t first = begin; first < end; first += Reducer::kInFlight) {
+      int32_t sources[Reducer::kInFlight];
+      decltype(read(0, 0)) terms[Reducer::kInFlight];
+#pragma unroll
+      for (int i = 0; i < Reducer::kInFlight; ++i) {
+        sources[i] = first + i < end ? lists_.indices[first + i] : -1;
+      }
+#pragma unroll
+      for (int i = 0; i < Reducer::kInFlight; ++i) {
+        const bool named = IsSource(lists_, sources[i]);
+        terms[i] = read(named ? first + i : first, named ? sources[i] : 0);
+      }
+#pragma unroll
+      for (int i = 0; i < Reducer::kInFlight; ++i) {
+        if (IsSource(lists_, sources[i])) Reducer::Merge(state, terms[i]);
+      }
     }
   }
 

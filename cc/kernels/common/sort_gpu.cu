@@ -1,3 +1,9 @@
+#include <cuda_runtime.h>
+
+// CUDA 13.0's merge sort lets a kernel start early, and then reads its predecessor's results
+// before it waits for them (NVIDIA/cccl#5297). This keeps the launches in plain stream order.
+#define cudaLaunchAttributeProgrammaticStreamSerialization cudaLaunchAttributeIgnore
+
 #include <cub/device/device_merge_sort.cuh>
 #include <cub/device/device_radix_sort.cuh>
 

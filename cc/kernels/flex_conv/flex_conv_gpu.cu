@@ -109,8 +109,8 @@ __global__ void __launch_bounds__(Tiles<A>::kThreads, kResidentBlocks)
       const int64_t row = first_row + 4 * shared.y() + i, count = shared.counts[4 * shared.y() + i];
       if (row >= args.terms.lists.total_rows()) break;
       if (count == 0) sums[i] = {};
-      StoreDivided(sums[i], args.normalize ? count : 1, args.output + row * columns + column,
-                   columns - column);
+      StoreQuad(Divided(sums[i], args.normalize ? count : 1), args.output + row * columns + column,
+                columns - column);
       if (column == 0) args.counts[row] = SaturatedCount(count);
     }
   }

@@ -19,11 +19,18 @@ struct MomentReducer {
     int64_t count;
   };
 
-  FLEXOPS_DEVICE auto Adder(const Place& place) const {
+  struct Term {
+    Quad<A> values, factors;
+    bool finite;
+  };
+
+  static constexpr int kInFlight = 2;  // more would spill registers
+
+  FLEXOPS_DEVICE auto Reader(const Place& place) const {
     const int64_t dims = terms.dims, first_source = place.cloud * terms.lists.sources;
     const int64_t first_axis = place.column / quads * 4 - 1, channel = place.column % quads * 4;
-    const int channels = Min<int64_t>(terms.channels - channel, 4);
-    const T* const features = terms.features + first_source * terms.channels + channel;
+    const QuadColumn<T> features(terms.features + first_source * terms.channels, terms.channels,
+                                 channel);
     const P* const positions = terms.source_positions.template As<P>() + first_source * dims;
     const P* const centre = terms.row_positions.template As<P>() + place.row * dims;
     const auto is_axis = [first_axis, dims](int i) {
@@ -33,16 +40,16 @@ struct MomentReducer {
 #pragma unroll
     for (int i = 0; i < 4; ++i) origin[i] = is_axis(i) ? centre[first_axis + i] : 0;
 
-    return [=, stride = terms.channels](State& state, int64_t, int32_t source) {
+    return [=](int64_t, int32_t source) {
       const P* const point = positions + source * dims;
-      const Quad<A> values = LoadQuad(features + source * stride, channels);
-      Quad<A> factors;
+      Term term;
+      term.values = features[source];
       P zero_if_finite = 0;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const P offset = is_axis(i) ? point[first_axis + i] - origin[i] : 1;
         zero_if_finite += offset - offset;
-        factors[i] = offset;
+        term.factors[i] = offset;
       }
       if (dims > 3) {  // some axes are other threads'
 #pragma unroll 1
@@ -51,14 +58,19 @@ struct MomentReducer {
           zero_if_finite += offset - offset;
         }
       }
-      if (zero_if_finite != 0) return;
-      ++state.count;
-#pragma unroll
-      for (int c = 0; c < 4; ++c) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) state.moments[c][i] += factors[i] * values[c];
-      }
+      term.finite = zero_if_finite == 0;
+      return term;
     };
+  }
+
+  static FLEXOPS_DEVICE void Merge(State& state, const Term& term) {
+    if (!term.finite) return;
+    ++state.count;
+#pragma unroll
+    for (int c = 0; c < 4; ++c) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) state.moments[c][i] += term.factors[i] * term.values[c];
+    }
   }
 
   static FLEXOPS_DEVICE void Merge(State& state, const State& later) {

@@ -6,20 +6,21 @@
 namespace flexops {
 namespace {
 
-// Where a thread's four channels lie in the arrays that are read and written.
-struct Channels {
-  FLEXOPS_DEVICE Channels(const Lists& lists, int64_t channels, const Place& place)
-      : stride(channels),
-        count(channels - 4 * place.column),
-        first_source(place.cloud * lists.sources * channels + 4 * place.column),
-        output(place.row * channels + 4 * place.column) {}
+// What the reducers share: where a thread's four channels lie.
+struct QuadReducer {
+  static constexpr int kInFlight = 4;
 
   template <typename T>
-  FLEXOPS_DEVICE auto Load(const T* values, int32_t source) const {
-    return LoadQuad(values + first_source + source * stride, count);
+  static FLEXOPS_DEVICE QuadColumn<T> Sources(const T* values, const Lists& lists, int64_t channels,
+                                              const Place& place) {
+    return {values + place.cloud * lists.sources * channels, channels, 4 * place.column};
   }
 
-  int64_t stride, count, first_source, output;
+  template <typename T, typename A>
+  static FLEXOPS_DEVICE void Store(const Quad<A>& quad, T* output, int64_t channels,
+                                   const Place& place) {
+    StoreQuad(quad, output + place.row * channels + 4 * place.column, channels - 4 * place.column);
+  }
 };
 
 // The first NaN, or else the first maximum, is never beaten.
@@ -29,17 +30,15 @@ FLEXOPS_DEVICE bool Beats(A value, A best) {
 }
 
 template <typename T, bool kMax>
-struct PoolReducer {
+struct PoolReducer : QuadReducer {
   struct State {
     Quad<Accumulator<T>> values;
     int64_t count;
   };
 
-  FLEXOPS_DEVICE auto Adder(const Place& place) const {
-    const Channels channels(args.lists, args.channels, place);
-    return [this, channels](State& state, int64_t, int32_t source) {
-      Merge(state, {channels.Load(args.features, source), 1});
-    };
+  FLEXOPS_DEVICE auto Reader(const Place& place) const {
+    const auto features = Sources(args.features, args.lists, args.channels, place);
+    return [features](int64_t, int32_t source) { return State{features[source], 1}; };
   }
 
   static FLEXOPS_DEVICE void Merge(State& state, const State& later) {
@@ -57,9 +56,8 @@ struct PoolReducer {
   }
 
   FLEXOPS_DEVICE void Finish(const State& state, const Place& place) const {
-    const Channels channels(args.lists, args.channels, place);
-    StoreDivided(state.values, args.reduction == Reduction::kMean ? state.count : 1,
-                 args.output + channels.output, channels.count);
+    const int64_t divisor = args.reduction == Reduction::kMean ? state.count : 1;
+    Store(Divided(state.values, divisor), args.output, args.channels, place);
     if (place.column == 0) args.counts[place.row] = SaturatedCount(state.count);
   }
 
@@ -67,18 +65,17 @@ struct PoolReducer {
 };
 
 template <typename T>
-struct WinnersReducer {
+struct WinnersReducer : QuadReducer {
   struct State {
     Quad<Accumulator<T>> maxima;
     Quad<int32_t> winners;
     bool found;
   };
 
-  FLEXOPS_DEVICE auto Adder(const Place& place) const {
-    const Channels channels(args.lists, args.channels, place);
-    return [this, channels](State& state, int64_t, int32_t source) {
-      Merge(state,
-            {channels.Load(args.features, source), {{source, source, source, source}}, true});
+  FLEXOPS_DEVICE auto Reader(const Place& place) const {
+    const auto features = Sources(args.features, args.lists, args.channels, place);
+    return [features](int64_t, int32_t source) {
+      return State{features[source], {{source, source, source, source}}, true};
     };
   }
 
@@ -94,39 +91,37 @@ struct WinnersReducer {
   }
 
   FLEXOPS_DEVICE void Finish(const State& state, const Place& place) const {
-    const Channels channels(args.lists, args.channels, place);
     Quad<int32_t> winners = {{-1, -1, -1, -1}};
     if (state.found) winners = state.winners;
-    StoreQuad(winners, args.winners + channels.output, channels.count);
+    Store(winners, args.winners, args.channels, place);
   }
 
   FlexPoolWinnersArgs<T> args;
 };
 
 template <typename T>
-struct MaxGradReducer {
+struct MaxGradReducer : QuadReducer {
   using State = Quad<Accumulator<T>>;
 
-  FLEXOPS_DEVICE auto Adder(const Place& place) const {
-    const Channels channels(args.inverse, args.channels, place);
+  FLEXOPS_DEVICE auto Reader(const Place& place) const {
+    const auto all_winners = Sources(args.winners, args.inverse, args.channels, place);
+    const auto all_grads = Sources(args.output_grad, args.inverse, args.channels, place);
     const int32_t self = place.row - place.cloud * args.inverse.rows;
-    return [this, channels, self, begin = place.begin](State& sums, int64_t entry, int32_t source) {
+    return [=, indices = args.inverse.indices, begin = place.begin](int64_t entry, int32_t source) {
       // A list that names a point twice still has one winner.
-      if (entry > begin && args.inverse.indices[entry - 1] == source) return;
-      const Quad<int32_t> winners = channels.Load(args.winners, source);
-      const State grads = channels.Load(args.output_grad, source);
+      const bool repeated = entry > begin && indices[entry - 1] == source;
+      const Quad<int32_t> winners = all_winners[source];
+      State grads = all_grads[source];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (winners[i] == self) sums[i] += grads[i];
-      }
+      for (int i = 0; i < 4; ++i) grads[i] = winners[i] == self && !repeated ? grads[i] : 0;
+      return grads;
     };
   }
 
   static FLEXOPS_DEVICE void Merge(State& sums, const State& later) { AddTo(later, sums); }
 
   FLEXOPS_DEVICE void Finish(const State& sums, const Place& place) const {
-    const Channels channels(args.inverse, args.channels, place);
-    StoreQuad(sums, args.features_grad + channels.output, channels.count);
+    Store(sums, args.features_grad, args.channels, place);
   }
 
   FlexPoolMaxGradArgs<T> args;
@@ -136,18 +131,18 @@ template <typename T>
 Status Pool(const Gpu& gpu, const FlexPoolArgs<T>& args) {
   const int64_t quads = Max<int64_t>(CeilDiv(args.channels, 4), 1);  // the first one counts
   return args.reduction == Reduction::kMax
-             ? ReduceLists(gpu, args.lists, quads, PoolReducer<T, true>{args})
-             : ReduceLists(gpu, args.lists, quads, PoolReducer<T, false>{args});
+             ? ReduceLists(gpu, args.lists, quads, PoolReducer<T, true>{{}, args})
+             : ReduceLists(gpu, args.lists, quads, PoolReducer<T, false>{{}, args});
 }
 
 template <typename T>
 Status Winners(const Gpu& gpu, const FlexPoolWinnersArgs<T>& args) {
-  return ReduceLists(gpu, args.lists, CeilDiv(args.channels, 4), WinnersReducer<T>{args});
+  return ReduceLists(gpu, args.lists, CeilDiv(args.channels, 4), WinnersReducer<T>{{}, args});
 }
 
 template <typename T>
 Status MaxGrad(const Gpu& gpu, const FlexPoolMaxGradArgs<T>& args) {
-  return ReduceLists(gpu, args.inverse, CeilDiv(args.channels, 4), MaxGradReducer<T>{args});
+  return ReduceLists(gpu, args.inverse, CeilDiv(args.channels, 4), MaxGradReducer<T>{{}, args});
 }
 
 }  // namespace

@@ -9,16 +9,18 @@ template <typename T, bool kOfPoints>
 struct PullReducer {
   using State = T;
 
-  FLEXOPS_DEVICE auto Adder(const Place& place) const {
+  static constexpr int kInFlight = 2;
+
+  FLEXOPS_DEVICE auto Reader(const Place& place) const {
     const T own = (kOfPoints ? args.points : args.queries)[place.row * args.dims + place.column];
-    return [this, own, place](T& sum, int64_t entry, int32_t source) {
+    return [this, own, place](int64_t entry, int32_t source) {
       const int64_t slot = kOfPoints ? place.cloud * args.slots.sources + source : entry;
       const T distance = args.distances[slot];
-      if (!(distance > 0 && distance < kInfinity<T>)) return;
       const T* const other =
           kOfPoints ? args.queries + slot / args.neighbors.width * args.dims
                     : args.points + (place.cloud * args.neighbors.sources + source) * args.dims;
-      sum += (own - other[place.column]) / distance * args.distances_grad[slot];
+      const T pull = (own - other[place.column]) / distance * args.distances_grad[slot];
+      return distance > 0 && distance < kInfinity<T> ? pull : T{0};
     };
   }
 
