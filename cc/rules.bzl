@@ -57,12 +57,21 @@ def _cuda_object(source, headers):
     )
     return stem + ".pic.o"
 
+def _for_host(source):
+    """Bazel compiles no .cu file, so a C++ file of one line includes it."""
+    native.genrule(
+        name = source.removesuffix(".cu") + "_for_host",
+        outs = [source + ".cc"],
+        cmd = "echo '#include \"%s/%s\"' > $@" % (native.package_name(), source),
+    )
+    return source + ".cc"
+
 def kernel(name, hdrs, cpu_srcs, gpu_srcs):
     """Builds functors for each CPU instruction set and, if it is configured, for CUDA.
 
     Args:
-      name: the library with every device's functors. NAME_cpu has only the CPU's, and
-        NAME_cuda_sources is for tests that compile the CUDA source in their own way.
+      name: the library with every device's functors. NAME_cpu has only the CPU's.
+        NAME_cuda_sources and NAME_for_host let tests compile the CUDA source as C++.
       hdrs: the functors' contract.
       cpu_srcs: the CPU implementation, with its headers.
       gpu_srcs: the CUDA implementation, with its headers.
@@ -84,6 +93,10 @@ def kernel(name, hdrs, cpu_srcs, gpu_srcs):
     cc_library(
         name = name + "_cuda_sources",
         textual_hdrs = gpu_srcs + ["//cc/kernels/common:cuda_headers"],
+    )
+    native.filegroup(
+        name = name + "_for_host",
+        srcs = [_for_host(src) for src in gpu_srcs if src.endswith(".cu")],
     )
     headers = hdrs + [src for src in gpu_srcs if src.endswith(".cuh")]
     cc_library(

@@ -1,1 +1,5 @@
-exports_files(["timings.cc"])
+filegroup(
+    name = "timings",
+    srcs = ["bench.h"] + glob(["*timings.cc"]),
+    visibility = ["//tests/gpu:__pkg__"],
+)

@@ -70,7 +70,8 @@ absl::Status AllocateOutputs(tf::OpKernelContext* context, bool on_host, Call& c
 
 absl::Status CheckAndRun(tf::OpKernelContext* context, bool on_host, const ShapesFn& shapes,
                          const std::function<Status(Workspace&, const Call&)>& run) {
-  Call call{ShapeRule(InputShapes(context)), {}, {}};
+  const auto host_data = [context](int input) { return context->input(input).data(); };
+  Call call{ShapeRule(InputShapes(context), host_data), {}, {}};
   shapes(call.rule);
   if (!call.rule.status().ok()) {
     absl::Status error = absl::InvalidArgumentError(call.rule.status().message);
@@ -104,7 +105,10 @@ absl::Status InferShapes(tf::shape_inference::InferenceContext* context, const S
       inputs[i]->push_back(context->Value(context->Dim(context->input(i), axis)));
     }
   }
-  ShapeRule rule(std::move(inputs));
+  ShapeRule rule(std::move(inputs), [context](int input) {
+    const tf::Tensor* const constant = context->input_tensor(input);
+    return constant ? constant->data() : nullptr;
+  });
   shapes(rule);
   if (!rule.status().ok()) return absl::InvalidArgumentError(rule.status().message);
   for (int i = 0; i < context->num_outputs(); ++i) {

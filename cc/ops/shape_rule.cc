@@ -1,5 +1,7 @@
 #include "cc/ops/shape_rule.h"
 
+#include <cctype>
+
 namespace flexops {
 namespace {
 
@@ -45,7 +47,12 @@ void ShapeRule::Input(int input, std::string_view argument, const Dims& dims) {
     return fail(DimsText(dims, !skipped) + (HasBatch(dims) ? reason : ""));
   }
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    const std::string demand = Bind(argument, dims[axis + skipped], sizes[axis]);
+    const std::string_view dim = dims[axis + skipped];
+    if (std::isdigit(dim[0])) {
+      if (sizes[axis] == kUnknown || dim == std::to_string(sizes[axis])) continue;
+      return fail(DimsText(dims, !skipped));
+    }
+    const std::string demand = Bind(argument, dim, sizes[axis]);
     if (!demand.empty()) return fail(DimsText(dims, !skipped) + " with " + demand);
   }
 }

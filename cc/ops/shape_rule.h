@@ -4,6 +4,7 @@
 #define CC_OPS_SHAPE_RULE_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -23,16 +24,22 @@ using Shape = std::optional<std::vector<int64_t>>;
 //   "N", "M"  numbers of points, which int32 indices must be able to address
 //   "D"       a number of coordinates, at least 1
 //   "X+1"     one more than X
+//   "2"       in an input, that size
 using Dims = std::vector<std::string_view>;
 
 class ShapeRule {
  public:
-  explicit ShapeRule(std::vector<Shape> inputs) : inputs_(std::move(inputs)) {}
+  // Gives the data of an input in host memory, or null while it is not known.
+  using HostData = std::function<const void*(int input)>;
+
+  ShapeRule(std::vector<Shape> inputs, HostData host_data)
+      : inputs_(std::move(inputs)), host_data_(std::move(host_data)) {}
 
   // After the first failure, these do nothing.
   void Input(int input, std::string_view argument, const Dims& dims);
   void Output(const Dims& dims);
   void UnknownOutput() { outputs_.emplace_back(); }
+  void OutputSizes(Shape sizes) { outputs_.push_back(std::move(sizes)); }
   void Set(std::string_view dim, int64_t size) { bound_.push_back({dim, size, "the attributes"}); }
   void SetProduct(std::string_view dim, const Dims& factors);
   void Fail(Status status);
@@ -40,6 +47,12 @@ class ShapeRule {
   // A dimension's size, or kUnknown. "B?" is 1 where there is no batch axis.
   int64_t operator[](std::string_view dim) const;
   int64_t Rank(int input) const { return inputs_[input] ? inputs_[input]->size() : kUnknown; }
+  const Shape& Sizes(int input) const { return inputs_[input]; }
+  // The values of a HostMemory input whose shape has passed Input(), or null.
+  template <typename T>
+  const T* Values(int input) const {
+    return status_.ok() && inputs_[input] ? static_cast<const T*>(host_data_(input)) : nullptr;
+  }
   std::optional<bool> batched() const { return batched_; }
   std::string ShapeText(int input) const;
 
@@ -57,6 +70,7 @@ class ShapeRule {
   std::string Bind(std::string_view argument, std::string_view dim, int64_t size);
 
   std::vector<Shape> inputs_, outputs_;
+  HostData host_data_;
   std::vector<Bound> bound_;
   std::optional<bool> batched_;
   std::string_view batched_by_;

@@ -33,29 +33,9 @@ cc_library(
     alwayslink = True,
 )
 
-CUDA_SOURCES = {
-    "convolution": "cc/kernels/flex_conv/flex_conv_gpu.cu",
-    "grouping": "cc/kernels/group/group_gpu.cu",
-    "inversion": "cc/kernels/common/invert_gpu.cu",
-    "pooling": "cc/kernels/flex_pool/flex_pool_gpu.cu",
-    "search": "cc/kernels/knn/knn_gpu.cu",
-    "search_grad": "cc/kernels/knn/knn_grad_gpu.cu",
-    "sorting": "cc/kernels/common/sort_gpu.cu",
-}
-
-# Bazel compiles no .cu file, so each is included by a C++ file of one line.
-[
-    genrule(
-        name = name,
-        outs = [name + ".cc"],
-        cmd = "echo '#include \"%s\"' > $@" % path,
-    )
-    for name, path in CUDA_SOURCES.items()
-]
-
 cc_library(
     name = "emulated_kernels",
-    srcs = list(CUDA_SOURCES),
+    srcs = [kernel + "_for_host" for kernel in KERNELS],
     copts = SANITIZED,
     deps = [":harness"] + [kernel + suffix for kernel in KERNELS for suffix in ("_cpu", "_cuda_sources")],
 )
@@ -84,7 +64,7 @@ cc_binary(
 # The GPU timing program, so that tests can run it on a small cloud.
 cc_binary(
     name = "timings",
-    srcs = ["//benchmarks/gpu:timings.cc"],
+    srcs = ["//benchmarks/gpu:timings"],
     copts = EMULATED,
     deps = [":emulated_kernels"],
 )

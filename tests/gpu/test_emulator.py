@@ -62,7 +62,7 @@ def test_every_functor_is_compared_and_timed():
     headers = "".join(path.read_text() for path in ROOT.glob("cc/kernels/*/*.h"))
     functors = set(re.findall(r"^FLEXOPS_DECLARE_FUNCTOR\((\w+)\)", headers, re.MULTILINE))
     trials = "".join(path.read_text() for path in ROOT.glob("tests/gpu/*_trial.h"))
-    timings = (ROOT / "benchmarks" / "gpu" / "timings.cc").read_text()
+    timings = "".join(path.read_text() for path in ROOT.glob("benchmarks/gpu/*_timings.cc"))
     assert "Knn" in functors
     assert set(re.findall(r"Call<(\w+),", trials)) == functors
     assert set(re.findall(r"(\w+)<Gpu,", timings)) == functors
