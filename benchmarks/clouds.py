@@ -6,6 +6,7 @@ from pathlib import Path
 
 import laspy
 import numpy as np
+import pypcd4
 
 DATA = Path(os.environ.get("FLEXOPS_DATA") or Path(__file__).resolve().parents[2] / "shared/data")
 
@@ -27,6 +28,23 @@ def lone_star() -> np.ndarray:
 
 def shuffled_lone_star() -> np.ndarray:
     return np.random.default_rng(0).permutation(lone_star())
+
+
+def _scan(name: str) -> np.ndarray:
+    points = pypcd4.PointCloud.from_path(DATA / "scans" / name).numpy(("x", "y", "z"))
+    return np.ascontiguousarray(points)
+
+
+@functools.cache
+def room() -> np.ndarray:
+    """Half of its points are duplicates."""
+    return _scan("room_scan1.pcd")
+
+
+@functools.cache
+def stereo() -> np.ndarray:
+    """97,920 of its points are not finite."""
+    return _scan("table_scene_mug_stereo_textured.pcd")
 
 
 def small_batch() -> np.ndarray:

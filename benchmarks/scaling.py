@@ -2,12 +2,15 @@
 
 import ctypes
 import functools
+import multiprocessing
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-import pypcd4
 import tensorflow as tf
 
 import tf_flexops as fx
@@ -15,6 +18,38 @@ from benchmarks import clouds
 from benchmarks.harness import Run, median_seconds
 
 HEADER = "| Measure | First | Second | Ratio | Target |\n|---|--:|--:|--:|--:|"
+SIZES = 10**6, 10**7
+
+
+def _knn(points: np.ndarray) -> Run:
+    return functools.partial(fx.knn, tf.constant(points), 16)
+
+
+def _interpolation(points: tf.Tensor) -> Run:
+    coarse = points[: len(points) // 4]
+    return functools.partial(fx.knn_interpolate, tf.ones([len(coarse), 64]), coarse, points)
+
+
+def _convolution(points: tf.Tensor) -> Run:
+    inputs = tf.ones([len(points), 64]), points, fx.knn(points, 16).indices
+    return functools.partial(fx.flex_conv, *inputs, tf.ones([3, 64, 64]), tf.ones([64, 64]))
+
+
+_WORK: dict[str, Callable[[tf.Tensor], Run]] = {
+    "kNN": _knn,
+    "FPS of a quarter": lambda p: functools.partial(fx.farthest_point_sample, p, len(p) // 4),
+    "Inverse-density quarter": lambda p: functools.partial(
+        fx.inverse_density_sample, p, len(p) // 4, seed=[0, 0]
+    ),
+    "Voxel means": lambda p: functools.partial(fx.voxel_downsample, p, (10 / len(p)) ** (1 / 3)),
+    "Interpolation": _interpolation,
+    "Chamfer": lambda p: functools.partial(fx.chamfer_distance, *tf.split(p, 2)),
+    "Normals": lambda p: functools.partial(fx.estimate_normals, p),
+}
+
+
+def _on_uniform(name: str, size: int) -> Run:
+    return _WORK.get(name, _convolution)(tf.constant(clouds.uniform(size, 3)))
 
 
 def _status_megabytes(key: str) -> float:
@@ -22,8 +57,9 @@ def _status_megabytes(key: str) -> float:
     return int(kilobytes) * 1024 / 1e6
 
 
-def peak_megabytes(run: Run) -> float:
+def _peak_megabytes(name: str, size: int) -> float:
     """How far one call raises the process's resident memory, results included."""
+    run = _on_uniform(name, size)
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _status_megabytes("VmRSS")
@@ -37,43 +73,47 @@ def _row(name: str, unit: str, first: float, second: float, target: str) -> str:
     )
 
 
-def _knn(points: np.ndarray) -> Run:
-    return functools.partial(fx.knn, tf.constant(points), 16)
-
-
 def _time_row(name: str, first: Run, second: Run, target: str) -> str:
     seconds = median_seconds({"first": first, "second": second})
     return _row(name, "ms", 1e3 * seconds["first"], 1e3 * seconds["second"], target)
 
 
-def _convolution_scratch(size: int) -> float:
-    positions = tf.constant(clouds.uniform(size, 3))
-    inputs = tf.ones([size, 64]), positions, fx.knn(positions, 16).indices
-    weights = tf.ones([3, 64, 64]), tf.ones([64, 64])
-    results = size * (64 + 1) * 4 / 1e6  # the output and each row's count of terms
-    return peak_megabytes(lambda: fx.flex_conv(*inputs, *weights)) - results
+def _growth_rows(wanted: Callable[[str], object]) -> Iterator[str]:
+    # With oneDNN, TensorFlow keeps freed memory in a pool, where reuse would not show.
+    with (
+        mock.patch.dict(os.environ, TF_ENABLE_ONEDNN_OPTS="0"),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+    ):
+        for name in filter(wanted, _WORK):
+            small, large = (_on_uniform(name, size) for size in SIZES)
+            target = "≤ 13×" if name == "kNN" else "≤ 15×"
+            yield _time_row(f"{name}, time: 1M, 10M", small, large, target)
+            first, second = process.map(_peak_megabytes, [name] * 2, SIZES)
+            yield _row(f"{name}, peak memory: 1M, 10M", "MB", first, second, "about 10×")
+        if wanted("Convolution"):
+            cells = []
+            for size in (250_000, 2_500_000):
+                results = size * (64 + 1) * 4 / 1e6  # the output and each row's count of terms
+                peak = process.submit(_peak_megabytes, "Convolution", size).result()
+                cells.append(f"{peak - results:.1f} MB")
+            name = "Convolution, memory beyond its results: 250k, 2.5M"
+            yield f"| {name} | {' | '.join(cells)} | | flat |"
 
 
-def _scan(name: str) -> np.ndarray:
-    return pypcd4.PointCloud.from_path(clouds.DATA / "scans" / name).numpy(("x", "y", "z"))
-
-
-def rows() -> Iterator[str]:
-    small, large = _knn(clouds.uniform(10**6, 3)), _knn(clouds.uniform(10**7, 3))
-    yield _time_row("kNN time: 1M, 10M uniform points", small, large, "≤ 13×")
-    peaks = peak_megabytes(small), peak_megabytes(large)
-    yield _row("kNN peak memory: 1M, 10M", "MB", *peaks, "about 10×")
-    scratch = [f"{_convolution_scratch(size):.1f} MB" for size in (250_000, 2_500_000)]
-    yield f"| Convolution memory beyond its results: 250k, 2.5M | {' | '.join(scratch)} | | flat |"
-
+def _awkward_rows() -> Iterator[str]:
     distinct = clouds.uniform(200_000, 3)
     equal = np.ones_like(distinct)
-    yield _time_row("kNN time: 200k distinct, 200k equal", _knn(distinct), _knn(equal), "≤ 3×")
-    room = _scan("room_scan1.pcd")
-    jittered = room + 1e-3 * clouds.normal(*room.shape)
-    name = "kNN time: room scan jittered, as it is (half duplicates)"
-    yield _time_row(name, _knn(jittered), _knn(room), "≤ 3×")
-    stereo = _scan("table_scene_mug_stereo_textured.pcd")
-    finite = stereo[np.isfinite(stereo).all(axis=1)]
-    name = "kNN time: stereo scan without, with its non-finite points"
-    yield _time_row(name, _knn(finite), _knn(stereo), "about 1×")
+    yield _time_row("kNN, time: 200k distinct, 200k equal", _knn(distinct), _knn(equal), "≤ 3×")
+    jittered = clouds.room() + 1e-3 * clouds.normal(*clouds.room().shape)
+    name = "kNN, time: room scan jittered, as it is"
+    yield _time_row(name, _knn(jittered), _knn(clouds.room()), "≤ 3×")
+    finite = clouds.stereo()[np.isfinite(clouds.stereo()).all(axis=1)]
+    name = "kNN, time: stereo scan without, with its non-finite points"
+    yield _time_row(name, _knn(finite), _knn(clouds.stereo()), "about 1×")
+
+
+def rows(pattern: re.Pattern[str]) -> Iterator[str]:
+    """The rows whose work, after the word "scaling: ", matches."""
+    yield from _growth_rows(lambda name: pattern.search(f"scaling: {name}"))
+    if pattern.search("scaling: kNN"):
+        yield from _awkward_rows()

@@ -18,7 +18,11 @@ KERNELS = [
     "//cc/kernels/flex_conv:flex_conv",
     "//cc/kernels/flex_pool:flex_pool",
     "//cc/kernels/group:group",
+    "//cc/kernels/interpolate:interpolate",
     "//cc/kernels/knn:knn",
+    "//cc/kernels/normals:normals",
+    "//cc/kernels/sample:sample",
+    "//cc/kernels/voxel:voxel",
 ]
 
 _NVCC_FLAGS = [
@@ -66,7 +70,7 @@ def _for_host(source):
     )
     return source + ".cc"
 
-def kernel(name, hdrs, cpu_srcs, gpu_srcs):
+def kernel(name, hdrs, cpu_srcs, gpu_srcs, gpu_headers = []):
     """Builds functors for each CPU instruction set and, if it is configured, for CUDA.
 
     Args:
@@ -75,6 +79,7 @@ def kernel(name, hdrs, cpu_srcs, gpu_srcs):
       hdrs: the functors' contract.
       cpu_srcs: the CPU implementation, with its headers.
       gpu_srcs: the CUDA implementation, with its headers.
+      gpu_headers: what it includes from other kernels.
     """
     deps = ["//cc/kernels/common:device"]
     for level, target in _HIGHWAY_TARGETS.items():
@@ -92,13 +97,13 @@ def kernel(name, hdrs, cpu_srcs, gpu_srcs):
     )
     cc_library(
         name = name + "_cuda_sources",
-        textual_hdrs = gpu_srcs + ["//cc/kernels/common:cuda_headers"],
+        textual_hdrs = gpu_srcs + gpu_headers + ["//cc/kernels/common:cuda_headers"],
     )
     native.filegroup(
         name = name + "_for_host",
         srcs = [_for_host(src) for src in gpu_srcs if src.endswith(".cu")],
     )
-    headers = hdrs + [src for src in gpu_srcs if src.endswith(".cuh")]
+    headers = hdrs + gpu_headers + [src for src in gpu_srcs if src.endswith(".cuh")]
     cc_library(
         name = name,
         srcs = [

@@ -3,24 +3,35 @@
 from tf_flexops import layers
 from tf_flexops._library import built_with_cuda, library_path, simd_level
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
+from tf_flexops.ops.geometry import chamfer_distance, estimate_normals
 from tf_flexops.ops.grouping import group
+from tf_flexops.ops.interpolation import knn_interpolate
 from tf_flexops.ops.packing import pack
 from tf_flexops.ops.pooling import flex_pool, global_pool
+from tf_flexops.ops.sampling import farthest_point_sample, inverse_density_sample
 from tf_flexops.ops.search import Neighbors, knn
+from tf_flexops.ops.voxels import Voxels, voxel_downsample
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Neighbors",
+    "Voxels",
     "built_with_cuda",
+    "chamfer_distance",
+    "estimate_normals",
+    "farthest_point_sample",
     "flex_conv",
     "flex_conv_transpose",
     "flex_pool",
     "global_pool",
     "group",
+    "inverse_density_sample",
     "knn",
+    "knn_interpolate",
     "layers",
     "library_path",
     "pack",
     "simd_level",
+    "voxel_downsample",
 ]

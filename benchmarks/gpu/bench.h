@@ -38,10 +38,16 @@ class Bench {
     return static_cast<T*>(memory_.emplace_back(DeviceMemory(count * sizeof(T))).get());
   }
 
+  template <typename T>
+  T* Upload(const std::vector<T>& values) {
+    T* const array = Array<T>(values.size());
+    Require(cudaMemcpy(array, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice));
+    return array;
+  }
+
+  // For the inputs that the peers need too.
   float* Upload(const char* name, const std::vector<float>& values) {
-    float* const array = Array<float>(values.size());
-    Require(
-        cudaMemcpy(array, values.data(), values.size() * sizeof(float), cudaMemcpyHostToDevice));
+    float* const array = Upload(values);
     Save(name, array, values.size());
     return array;
   }

@@ -3,6 +3,17 @@
 from tf_flexops.layers.convolution import FlexConv, FlexConvTranspose
 from tf_flexops.layers.grouping import Group
 from tf_flexops.layers.pooling import FlexPool, GlobalPool
+from tf_flexops.layers.sampling import Downsample, KNNInterpolate, VoxelDownsample
 from tf_flexops.layers.search import KNN
 
-__all__ = ["KNN", "FlexConv", "FlexConvTranspose", "FlexPool", "GlobalPool", "Group"]
+__all__ = [
+    "KNN",
+    "Downsample",
+    "FlexConv",
+    "FlexConvTranspose",
+    "FlexPool",
+    "GlobalPool",
+    "Group",
+    "KNNInterpolate",
+    "VoxelDownsample",
+]

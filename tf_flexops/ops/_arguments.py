@@ -2,6 +2,7 @@
 
 import contextlib
 import numbers
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -15,13 +16,17 @@ TensorLike: TypeAlias = Any
 FLOAT_TYPES = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
 
 
+def required(name: str, value: TensorLike) -> TensorLike:
+    if value is None:
+        raise TypeError(f"{name} must be a tensor, got None")
+    return value
+
+
 def as_tensor(name: str, value: TensorLike, hint: tf.DType | None = None) -> tf.Tensor:
     """Converts `value`. Only Python numbers, which have no type of their own, take the hint."""
     if isinstance(value, tf.RaggedTensor):
         raise TypeError(f"{name} must be dense, got a RaggedTensor: pass its values and row_splits")
-    if value is None:
-        raise TypeError(f"{name} must be a tensor, got None")
-    if _has_type(value):
+    if _has_type(required(name, value)):
         hint = None
     try:
         return tf.convert_to_tensor(value, dtype_hint=hint)
@@ -57,15 +62,25 @@ def as_positions(**arguments: TensorLike | None) -> tuple[tf.Tensor, tf.Tensor]:
     """Converts a cloud and its queries, which default to the cloud itself."""
     (name, cloud), (query_name, queries) = arguments.items()
     tensors = as_floats(**{name: cloud} | ({} if queries is None else {query_name: queries}))
-    if tensors[0].dtype.size == 2:
-        warnings.warn(
-            f"{name} are {tensors[0].dtype.name}, so their precision is already lost; they are "
-            "widened to float32. Under mixed precision, give a subclassed Keras model or layer "
-            "autocast=False.",
-            stacklevel=3,
-        )
-        tensors = [tf.cast(tensor, tf.float32) for tensor in tensors]
+    tensors = _widened(name, tensors)
     return tensors[0], tensors[-1]
+
+
+def as_points(name: str, value: TensorLike) -> tf.Tensor:
+    """Converts one cloud's positions."""
+    return _widened(name, as_floats(**{name: value}))[0]
+
+
+def _widened(name: str, positions: list[tf.Tensor]) -> list[tf.Tensor]:
+    if positions[0].dtype.size > 2:
+        return positions
+    warnings.warn(
+        f"{name} are {positions[0].dtype.name}, so their precision is already lost; they are "
+        "widened to float32. Under mixed precision, give a subclassed Keras model or layer "
+        "autocast=False.",
+        stacklevel=4,
+    )
+    return [tf.cast(tensor, tf.float32) for tensor in positions]
 
 
 def as_integers(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
@@ -93,6 +108,30 @@ def as_scalar(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
 def no_splits() -> tf.Tensor:
     """Stands in for splits that an op does not read."""
     return tf.constant(np.empty(0, np.int64))
+
+
+def as_splits(name: str, value: TensorLike | None) -> tf.Tensor:
+    return no_splits() if value is None else as_integers(name, value, tf.int64)
+
+
+def one_for_each_row(demand: str, value: tf.Tensor, of: tf.Tensor, *, channels: bool) -> tf.Tensor:
+    """Returns `value` if it has an entry, or with `channels` a row, for each row of `of`."""
+    rows = slice(-1 if channels else None)
+    if not value.shape[rows].is_compatible_with(of.shape[:-1]):
+        raise ValueError(f"{demand}, shape {of.shape[:-1]}, got {value.shape}")
+    if value.shape.is_fully_defined() and of.shape.is_fully_defined():
+        return value
+    # A size of 1 or a missing axis would otherwise broadcast. Padding makes the ranks comparable.
+    actual, expected = (
+        tf.concat([shape, [-1] * 3], 0)[:3] for shape in (tf.shape(value)[rows], tf.shape(of)[:-1])
+    )
+    return checked_when_run(tf.reduce_all(actual == expected), demand, value)
+
+
+def checked_when_run(condition: tf.Tensor, demand: str, tensor: tf.Tensor) -> tf.Tensor:
+    """Returns `tensor`, once the running graph has checked its shape."""
+    with tf.control_dependencies([tf.Assert(condition, [f"{demand}, got", tf.shape(tensor)])]):
+        return tf.identity(tensor)
 
 
 def check_positive_int(name: str, value: Any) -> int:
@@ -126,3 +165,19 @@ def shape_errors() -> Iterator[None]:
         if message is None:
             raise
         raise ValueError(message.decode()) from None
+
+
+@contextlib.contextmanager
+def renamed(**names: str) -> Iterator[None]:
+    """Has the errors of an inner op call its arguments what the outer function calls them."""
+
+    def rename(message: str) -> str:
+        pattern = rf"(?<!number of )\b({'|'.join(names)})\b"
+        return re.sub(pattern, lambda match: names[match[0]], message)
+
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise type(error)(rename(str(error))) from None
+    except tf.errors.InvalidArgumentError as error:
+        raise type(error)(error.node_def, error.op, rename(error.message)) from None

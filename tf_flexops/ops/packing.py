@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
-from tf_flexops.ops._arguments import TensorLike, as_tensor
+from tf_flexops._library import raw_ops
+from tf_flexops.ops._arguments import TensorLike, as_splits, as_tensor, shape_errors
 
 
 def pack(clouds: Iterable[TensorLike]) -> tuple[tf.Tensor, tf.Tensor]:
@@ -38,3 +39,12 @@ def pack(clouds: Iterable[TensorLike]) -> tuple[tf.Tensor, tf.Tensor]:
             )
     sizes = [tf.shape(tensor, tf.int64)[0] for tensor in tensors]
     return tf.concat(tensors, 0), tf.cumsum(tf.stack([tf.constant(0, tf.int64), *sizes]))
+
+
+def check_row_splits(features: tf.Tensor, row_splits: TensorLike) -> tf.Tensor:
+    """Returns int64 `row_splits`, once they are known to divide the rows of `features`."""
+    with shape_errors():
+        return raw_ops.flexops_check_row_splits(features, as_splits("row_splits", row_splits))
+
+
+tf.no_gradient("Flexops>CheckRowSplits")

@@ -8,6 +8,7 @@ from tf_flexops._library import raw_ops
 from tf_flexops.ops import _arguments as arguments
 from tf_flexops.ops._arguments import TensorLike
 from tf_flexops.ops._gradients import divide_rows
+from tf_flexops.ops.packing import check_row_splits
 
 REDUCTIONS = ("max", "mean", "sum")
 
@@ -61,7 +62,8 @@ def global_pool(
     [features] = arguments.as_floats(features=features)
     demand = "features must have shape [N, C] or [B, N, C]"
     if features.shape.rank is None:
-        features = _require((tf.rank(features) == 2) | (tf.rank(features) == 3), demand, features)
+        rank = tf.rank(features)
+        features = arguments.checked_when_run((rank == 2) | (rank == 3), demand, features)
     elif features.shape.rank not in (2, 3):
         raise ValueError(f"{demand}, got {features.shape}")
     shape = tf.shape(features)
@@ -72,12 +74,10 @@ def global_pool(
     if row_splits is None:
         one_list = tf.cast(tf.expand_dims(members, -2), tf.int32)
         return tf.squeeze(flex_pool(features, one_list, reduction), -2)
-    row_splits = arguments.as_integers("row_splits", row_splits, tf.int64)
-    with arguments.shape_errors():
-        row_splits = raw_ops.flexops_check_row_splits(features, row_splits)
-        return raw_ops.flexops_flex_pool(
-            features, tf.cast(members, tf.int32), row_splits, reduction=reduction, ragged=True
-        ).output
+    row_splits = check_row_splits(features, row_splits)
+    return raw_ops.flexops_flex_pool(
+        features, tf.cast(members, tf.int32), row_splits, reduction=reduction, ragged=True
+    ).output
 
 
 def _as_mask(mask: TensorLike, features: tf.Tensor) -> tf.Tensor:
@@ -85,21 +85,7 @@ def _as_mask(mask: TensorLike, features: tf.Tensor) -> tf.Tensor:
     if mask.dtype != tf.bool:
         raise TypeError(f"mask must be bool, got {mask.dtype.name}")
     demand = "mask must have one value for each row of features"
-    if not mask.shape.is_compatible_with(features.shape[:-1]):
-        raise ValueError(f"{demand}, shape {features.shape[:-1]}, got {mask.shape}")
-    if mask.shape.is_fully_defined() and features.shape.is_fully_defined():
-        return mask
-    # A size of 1 or a missing axis would otherwise broadcast. Padding makes the ranks comparable.
-    actual, expected = (
-        tf.concat([shape, [-1] * 3], 0)[:3] for shape in (tf.shape(mask), tf.shape(features)[:-1])
-    )
-    return _require(tf.reduce_all(actual == expected), demand, mask)
-
-
-def _require(condition: tf.Tensor, demand: str, tensor: tf.Tensor) -> tf.Tensor:
-    """Returns `tensor`, once the running graph has checked its shape."""
-    with tf.control_dependencies([tf.Assert(condition, [f"{demand}, got", tf.shape(tensor)])]):
-        return tf.identity(tensor)
+    return arguments.one_for_each_row(demand, mask, features, channels=False)
 
 
 @tf.RegisterGradient("Flexops>FlexPool")

@@ -21,6 +21,11 @@ class Neighbors(NamedTuple):
     distances: tf.Tensor
 
 
+def is_found(indices: tf.Tensor) -> tf.Tensor:
+    # TensorFlow would compare int32 in host memory.
+    return tf.cast(indices, tf.float32) >= 0
+
+
 def check_radius(radius: Any) -> None:
     if isinstance(radius, numbers.Real) and not float(radius) >= 0:
         raise ValueError(f"radius must be 0 or more, got {radius}")
@@ -66,8 +71,8 @@ def knn(
         raise ValueError(f"packed queries need row_splits and query_row_splits, got only {given}")
     points, queries = arguments.as_positions(points=points, queries=queries)
     splits = [
-        arguments.no_splits() if value is None else arguments.as_integers(name, value, tf.int64)
-        for name, value in [("row_splits", row_splits), ("query_row_splits", query_row_splits)]
+        arguments.as_splits("row_splits", row_splits),
+        arguments.as_splits("query_row_splits", query_row_splits),
     ]
     radius = arguments.as_scalar("radius", math.inf if radius is None else radius, points.dtype)
     with arguments.shape_errors():

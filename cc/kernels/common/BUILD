@@ -44,3 +44,5 @@ kernel(
     cpu_srcs = ["invert_cpu.cc"],
     gpu_srcs = glob(["*.cu"]),
 )
+
+exports_files(["invert.h"])

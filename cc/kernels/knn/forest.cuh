@@ -79,6 +79,24 @@ struct CopyPoint {
   MortonOrder<T> order;
 };
 
+// Four axes of the box around some points, and the lowest of their indices.
+template <typename T>
+struct Bounds {
+  FLEXOPS_DEVICE void Include(Quad<T> from, Quad<T> to, int32_t index) {
+    if (index == kMissing) return;
+    lowest = Min(lowest, index);
+#pragma unroll
+    for (int axis = 0; axis < 4; ++axis) {
+      low[axis] = Min(low[axis], from[axis]);
+      high[axis] = Max(high[axis], to[axis]);
+    }
+  }
+
+  Quad<T> low = {{kInfinity<T>, kInfinity<T>, kInfinity<T>, kInfinity<T>}};
+  Quad<T> high = {{-kInfinity<T>, -kInfinity<T>, -kInfinity<T>, -kInfinity<T>}};
+  int32_t lowest = kMissing;
+};
+
 // One thread bounds four axes of one node of `level`: a leaf from its points, any other node
 // from its children.
 template <typename T>
@@ -89,34 +107,23 @@ struct BoundNode {
     const TreeShape shape = forest.Shape(leaf.cloud);
     const int first = leaf.number;
     if (leaf.count == 0 || first % (1 << level) != 0 || shape.Level(first, level) < level) return;
-    Quad<T> low = {{kInfinity<T>, kInfinity<T>, kInfinity<T>, kInfinity<T>}};
-    Quad<T> high = {{-kInfinity<T>, -kInfinity<T>, -kInfinity<T>, -kInfinity<T>}};
-    int32_t lowest = kMissing;
-    const auto include = [&](Quad<T> from, Quad<T> to, int32_t index) {
-      if (index == kMissing) return;
-      lowest = Min(lowest, index);
-#pragma unroll
-      for (int axis = 0; axis < 4; ++axis) {
-        low[axis] = Min(low[axis], from[axis]);
-        high[axis] = Max(high[axis], to[axis]);
-      }
-    };
+    Bounds<T> bounds;
     if (level == 0) {
       for (int64_t position = leaf.begin; position < leaf.begin + leaf.count; ++position) {
         const Quad<T> point = forest.points[position * quads + quad];
-        include(point, point, forest.Index(position));
+        bounds.Include(point, point, forest.Index(position));
       }
     } else {
       for (int side = 0; side < 2; ++side) {
         const int64_t child = shape.Node(first + (side << (level - 1)), level - 1);
         const Quad<T>* const box = forest.boxes + 2 * child * quads + quad;
-        include(box[0], box[quads], forest.lowest[child]);
+        bounds.Include(box[0], box[quads], forest.lowest[child]);
       }
     }
     const int64_t node = shape.Node(first, level);
-    forest.boxes[2 * node * quads + quad] = low;
-    forest.boxes[(2 * node + 1) * quads + quad] = high;
-    if (quad == 0) forest.lowest[node] = lowest;
+    forest.boxes[2 * node * quads + quad] = bounds.low;
+    forest.boxes[(2 * node + 1) * quads + quad] = bounds.high;
+    if (quad == 0) forest.lowest[node] = bounds.lowest;
   }
 
   Forest<T> forest;

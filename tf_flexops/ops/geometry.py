@@ -1,0 +1,78 @@
+"""Measures of a cloud's shape."""
+
+import tensorflow as tf
+
+from tf_flexops._library import raw_ops
+from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops.pooling import global_pool
+from tf_flexops.ops.search import is_found, knn
+
+
+def chamfer_distance(
+    a: TensorLike,
+    b: TensorLike,
+    *,
+    a_row_splits: TensorLike | None = None,
+    b_row_splits: TensorLike | None = None,
+) -> tf.Tensor:
+    """The mean squared distance from `a` to the nearest of `b`, plus that from `b` to `a`.
+
+    Points that are not finite are left out, and the result is 0 if either cloud is empty.
+
+    >>> float(chamfer_distance([[0.0], [2.0]], [[3.0]]))
+    6.0
+
+    Args:
+        a: `[N, D]` or `[B, N, D]`, float32 or float64.
+        b: `[M, D]` or `[B, M, D]`.
+        a_row_splits: `[B + 1]`, for packed clouds.
+        b_row_splits: the same for `b`.
+
+    Returns:
+        A scalar for one pair of clouds, else `[B]`. Differentiable in both.
+    """
+    a, b = arguments.as_positions(a=a, b=arguments.required("b", b))
+    if (a_row_splits is None) != (b_row_splits is None):
+        given = "a_row_splits" if b_row_splits is None else "b_row_splits"
+        raise ValueError(f"packed clouds need a_row_splits and b_row_splits, got only {given}")
+    names = {"row_splits": "a_row_splits", "query_row_splits": "b_row_splits"}
+    with arguments.renamed(points="a", queries="b", **names):
+        to_a = _mean_squared_distance(a, b, a_row_splits, b_row_splits)
+    return tf.cast(to_a + _mean_squared_distance(b, a, b_row_splits, a_row_splits), a.dtype)
+
+
+def _mean_squared_distance(
+    points: tf.Tensor, queries: tf.Tensor, splits: TensorLike, query_splits: TensorLike
+) -> tf.Tensor:
+    indices, distances = knn(points, 1, queries, row_splits=splits, query_row_splits=query_splits)
+    found = is_found(indices)
+    squares = tf.square(tf.cast(tf.where(found, distances, 0), tf.float64))
+    means = global_pool(squares, "mean", mask=tf.squeeze(found, -1), row_splits=query_splits)
+    return tf.squeeze(means, -1)
+
+
+def estimate_normals(
+    points: TensorLike, k: int = 16, *, row_splits: TensorLike | None = None
+) -> tf.Tensor:
+    """Fits a plane to each point's `k` nearest, itself included.
+
+    >>> estimate_normals([[0.0, 0, 5], [1, 0, 5], [0, 1, 5]]).numpy()[0].tolist()
+    [0.0, 0.0, 1.0]
+
+    Args:
+        points: `[N, 3]` or `[B, N, 3]`, float32 or float64.
+        k: the number of neighbours.
+        row_splits: `[B + 1]`, for packed `[P, 3]` clouds.
+
+    Returns:
+        Unit vectors with z ≥ 0, in the points' shape, or 0 for a point with fewer than 3
+        neighbours. They have no gradient.
+    """
+    points = tf.stop_gradient(arguments.as_points("points", points))
+    neighbors = knn(points, k, row_splits=row_splits).indices
+    with arguments.shape_errors():
+        return raw_ops.flexops_normals(points, neighbors)
+
+
+tf.no_gradient("Flexops>Normals")

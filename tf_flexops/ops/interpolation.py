@@ -1,0 +1,96 @@
+"""Carrying features from one cloud to another."""
+
+import tensorflow as tf
+
+from tf_flexops._library import raw_ops
+from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._gradients import invert, is_wanted
+from tf_flexops.ops.search import knn
+
+_FEATURES, _NEIGHBORS, _WEIGHTS = range(3)
+
+
+def knn_interpolate(
+    features: TensorLike,
+    positions: TensorLike,
+    query_positions: TensorLike,
+    k: int = 3,
+    *,
+    row_splits: TensorLike | None = None,
+    query_row_splits: TensorLike | None = None,
+) -> tf.Tensor:
+    """Averages the features of each query's `k` nearest points, weighted by 1 / distance².
+
+    A query that lies on a point gets the feature of the first such point, and one with no
+    neighbour gets 0.
+
+    >>> knn_interpolate([[0.0], [10.0]], [[0.0], [3.0]], [[1.0], [3.0]]).numpy().tolist()
+    [[2.0], [10.0]]
+
+    Args:
+        features: `[N, C]` or `[B, N, C]`, of any float type.
+        positions: `[..., N, D]`, float32 or float64.
+        query_positions: `[..., M, D]`.
+        k: the number of neighbours.
+        row_splits: `[B + 1]`, for packed clouds.
+        query_row_splits: the same for the queries.
+
+    Returns:
+        `[..., M, C]`, differentiable in the features and in both clouds.
+    """
+    [features] = arguments.as_floats(features=features)
+    positions, queries = arguments.as_positions(
+        positions=positions, query_positions=arguments.required("query_positions", query_positions)
+    )
+    with arguments.renamed(points="positions", queries="query_positions"):
+        neighbors, distances = knn(
+            positions, k, queries, row_splits=row_splits, query_row_splits=query_row_splits
+        )
+    demand = "features must have one row for each of positions"
+    features = arguments.one_for_each_row(demand, features, positions, channels=True)
+    return raw_ops.flexops_weighted_sum(features, neighbors, _weights(distances))
+
+
+def _weights(distances: tf.Tensor) -> tf.Tensor:
+    """Relative to the nearest neighbour's, so that none overflows and none divides by 0."""
+    nearest, others = tf.split(distances, [1, -1], -1)
+    nearest = tf.where(tf.math.is_finite(nearest), nearest, 0)
+    ratios = tf.square(tf.math.divide_no_nan(nearest, others))
+    first = 1 / (1 + tf.reduce_sum(ratios, -1, keepdims=True))
+    return tf.concat([first, first * ratios], -1)
+
+
+def _spread(
+    rows: tf.Tensor, neighbors: tf.Tensor, weights: tf.Tensor, like: tf.Tensor
+) -> tf.Tensor:
+    inverse = invert(like, neighbors, by_slot=True)
+    return raw_ops.flexops_weighted_sum_transpose(rows, neighbors, weights, *inverse)
+
+
+@tf.RegisterGradient("Flexops>WeightedSum")
+def _weighted_sum_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor | None]:
+    features, neighbors, weights = op.inputs
+    grads: list[tf.Tensor | None] = [None] * 3
+    if is_wanted(op, _FEATURES):
+        grads[_FEATURES] = _spread(output_grad, neighbors, weights, features)
+    if is_wanted(op, _WEIGHTS):
+        grads[_WEIGHTS] = raw_ops.flexops_neighbor_dots(
+            features, neighbors, output_grad, W=weights.dtype
+        )
+    return grads
+
+
+@tf.RegisterGradient("Flexops>WeightedSumTranspose")
+def _transpose_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor | None]:
+    rows, neighbors, weights, _, _ = op.inputs
+    rows_grad = raw_ops.flexops_weighted_sum(output_grad, neighbors, weights)
+    weights_grad = raw_ops.flexops_neighbor_dots(output_grad, neighbors, rows, W=weights.dtype)
+    return [rows_grad, None, weights_grad, None, None]
+
+
+@tf.RegisterGradient("Flexops>NeighborDots")
+def _dots_gradient(op: tf.Operation, dots_grad: tf.Tensor) -> list[tf.Tensor | None]:
+    features, neighbors, rows = op.inputs
+    rows_grad = raw_ops.flexops_weighted_sum(features, neighbors, dots_grad)
+    return [_spread(rows, neighbors, dots_grad, features), None, rows_grad]

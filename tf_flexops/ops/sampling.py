@@ -1,0 +1,103 @@
+"""Choosing a subset of each cloud's points."""
+
+import tensorflow as tf
+
+from tf_flexops._library import raw_ops
+from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops.search import is_found, knn
+
+
+def farthest_point_sample(
+    points: TensorLike, num_samples: TensorLike, *, row_splits: TensorLike | None = None
+) -> tf.Tensor:
+    """Takes each cloud's first real point, and then always the one farthest from those taken.
+
+    It is exact, ties go to the lower index, and a prefix of the result is itself a sample.
+
+    >>> farthest_point_sample([[0.0], [1.0], [9.0]], 4).numpy().tolist()
+    [0, 2, 1, -1]
+
+    Args:
+        points: `[N, D]` or `[B, N, D]`. A point that is not finite is never taken.
+        num_samples: a scalar or, for packed clouds, one count for each.
+        row_splits: `[B + 1]`, for packed `[P, D]` clouds.
+
+    Returns:
+        int32 indices, `[num_samples]` or `[B, num_samples]`; packed clouds' are concatenated.
+        None repeats, and a cloud that runs out is padded with -1.
+    """
+    points = arguments.as_points("points", points)
+    with arguments.shape_errors():
+        return raw_ops.flexops_farthest_point_sample(
+            points, *_counts_and_splits(num_samples, row_splits), packed=row_splits is not None
+        )
+
+
+def inverse_density_sample(
+    points: TensorLike,
+    num_samples: TensorLike,
+    *,
+    seed: TensorLike,
+    k: int = 8,
+    row_splits: TensorLike | None = None,
+) -> tf.Tensor:
+    """Draws points without replacement, favouring those in sparse regions.
+
+    A point's weight is the sum of its distances in `knn(points, k)`. Those of weight 0 come last.
+    The other arguments and the result are those of `farthest_point_sample`.
+
+    >>> inverse_density_sample([[0.0], [0.0], [5.0]], 3, seed=[1, 2], k=2).numpy().tolist()
+    [2, 0, 1]
+
+    Args:
+        seed: two integers, as `tf.random.stateless_uniform` takes them.
+        k: the number of neighbours, the point itself included.
+    """
+    points = arguments.as_points("points", points)
+    indices, distances = knn(tf.stop_gradient(points), k, row_splits=row_splits)
+    weights = tf.cast(tf.reduce_sum(tf.where(is_found(indices), distances, 0), -1), tf.float64)
+    return _draw(points, weights, num_samples, seed, row_splits)
+
+
+def random_sample(
+    points: TensorLike,
+    num_samples: TensorLike,
+    *,
+    seed: TensorLike,
+    row_splits: TensorLike | None = None,
+) -> tf.Tensor:
+    """Draws as `inverse_density_sample` does, but with equal weights."""
+    return _draw(arguments.as_points("points", points), 1.0, num_samples, seed, row_splits)
+
+
+def _draw(
+    points: tf.Tensor,
+    weights: TensorLike,
+    num_samples: TensorLike,
+    seed: TensorLike,
+    row_splits: TensorLike | None,
+) -> tf.Tensor:
+    seed = arguments.as_integers("seed", seed, tf.int64)
+    if not seed.shape.is_compatible_with([2]):
+        raise ValueError(f"seed must have shape [2], got {seed.shape}")
+    real = tf.reduce_all(tf.math.is_finite(points), -1)
+    shape = tf.shape(real, tf.int64)
+    uniform = tf.random.stateless_uniform(shape, seed, dtype=tf.float64, alg="philox")
+    # The same order as u^(1/weight), which would underflow. u < 1, so weight 0 gives -inf.
+    scores = tf.where(real, tf.math.log(uniform) / weights, float("nan"))
+    with arguments.shape_errors():
+        return raw_ops.flexops_highest_scores(
+            scores, *_counts_and_splits(num_samples, row_splits), packed=row_splits is not None
+        )
+
+
+def _counts_and_splits(
+    num_samples: TensorLike, row_splits: TensorLike | None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    counts = arguments.as_integers("num_samples", num_samples, tf.int64)
+    return counts, arguments.as_splits("row_splits", row_splits)
+
+
+tf.no_gradient("Flexops>FarthestPointSample")
+tf.no_gradient("Flexops>HighestScores")

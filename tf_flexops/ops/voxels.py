@@ -1,0 +1,77 @@
+"""Averaging a cloud over a grid of voxels."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tf_flexops._library import raw_ops
+from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._gradients import divide_rows
+from tf_flexops.ops.grouping import group
+
+
+class Voxels(NamedTuple):
+    """Each voxel's mean position and feature, each point's voxel, and the voxels' row splits."""
+
+    points: tf.Tensor
+    features: tf.Tensor | None
+    inverse: tf.Tensor
+    row_splits: tf.Tensor
+
+
+def check_voxel_size(voxel_size: Any) -> None:
+    if isinstance(voxel_size, numbers.Real) and not float(voxel_size) > 0:
+        raise ValueError(f"voxel_size must be above 0, got {voxel_size}")
+
+
+def voxel_downsample(
+    points: TensorLike,
+    voxel_size: TensorLike,
+    *,
+    features: TensorLike | None = None,
+    row_splits: TensorLike | None = None,
+) -> Voxels:
+    """Merges the points of each cloud that share `floor(p / voxel_size)`.
+
+    >>> voxels = voxel_downsample([[2.5], [-0.5], [2.0]], 1)
+    >>> voxels.points.numpy().tolist(), voxels.inverse.numpy().tolist()
+    ([[2.25], [-0.5]], [0, 1, 0])
+
+    Args:
+        points: `[P, D]`, one cloud or packed ones. A point that is not finite is in no voxel.
+        voxel_size: the edge of a voxel, in the points' type.
+        features: `[P, C]`, of any float type.
+        row_splits: `[B + 1]`, for packed clouds.
+
+    Returns:
+        Voxels in the order of their first points. Both means are differentiable. `inverse` is
+        int32 `[P]`, with -1 for no voxel, and `row_splits` int64 `[B + 1]`.
+    """
+    check_voxel_size(voxel_size)
+    points = arguments.as_points("points", points)
+    voxel_size = arguments.as_scalar("voxel_size", voxel_size, points.dtype)
+    if features is not None:
+        [features] = arguments.as_floats(features=features)
+    if row_splits is None:
+        # Whatever the rank, so that the op is the one to complain of it.
+        row_splits = tf.stack([0, tf.reduce_prod(tf.shape(points, tf.int64)[:1])])
+    row_splits = arguments.as_splits("row_splits", row_splits)
+    with arguments.shape_errors():
+        inverse, splits = raw_ops.flexops_voxelize(points, voxel_size, row_splits)
+        count = splits[-1]
+        if features is not None:
+            features = raw_ops.flexops_voxel_means(features, inverse, count).means
+        means = raw_ops.flexops_voxel_means(points, inverse, count).means
+    return Voxels(means, features, inverse, splits)
+
+
+tf.no_gradient("Flexops>Voxelize")
+
+
+@tf.RegisterGradient("Flexops>VoxelMeans")
+def _voxel_means_gradient(
+    op: tf.Operation, means_grad: tf.Tensor, _counts_grad: Any
+) -> list[tf.Tensor | None]:
+    return [group(divide_rows(means_grad, op.outputs[1]), op.inputs[1]), None, None]
