@@ -1,0 +1,55 @@
+"""A point cloud in memory."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """What a file held besides its points. Each format adds what it needs to write it back."""
+
+    # The parts that another format has no place for, in words.
+    extras: tuple[str, ...] = ()
+    axes: tuple[str, ...] = ("x", "y", "z")
+
+
+@dataclass(eq=False)
+class PointCloud:
+    """Positions, and named values for each point.
+
+    >>> cloud = PointCloud([[0, 0, 0], [1, 2, 3]], {"classification": [2, 6]})
+    >>> len(cloud), cloud.positions.dtype.name
+    (2, 'float64')
+
+    Attributes:
+        positions: float64 `[N, 3]`, in the file's own units and origin.
+        attributes: arrays of numbers, `[N]` or `[N, C]`, under their stored names.
+        source: the header of the file that the cloud was read from, for `write` to keep.
+    """
+
+    positions: np.ndarray
+    attributes: dict[str, np.ndarray] = field(default_factory=dict)
+    source: Source = field(default=Source(), repr=False)
+
+    def __post_init__(self) -> None:
+        self.positions = np.asarray(self.positions, np.float64)
+        if self.positions.ndim != 2 or self.positions.shape[1] != 3:
+            raise ValueError(f"positions must have shape [N, 3], got {self.positions.shape}")
+        self.attributes = {name: np.asarray(values) for name, values in self.attributes.items()}
+        for name, values in self.attributes.items():
+            if not isinstance(name, str) or not name:
+                raise ValueError(f"an attribute's name must be a non-empty string, got {name!r}")
+            if values.dtype.kind not in "biuf" or values.dtype.itemsize > 8:
+                raise ValueError(
+                    f"attribute {name!r} must hold real numbers of up to 64 bits, "
+                    f"got {values.dtype}"
+                )
+            if values.ndim not in (1, 2) or len(values) != len(self) or 0 in values.shape[1:]:
+                raise ValueError(
+                    f"attribute {name!r} must have shape [{len(self)}] or [{len(self)}, C], "
+                    f"got {values.shape}"
+                )
+
+    def __len__(self) -> int:
+        return len(self.positions)
