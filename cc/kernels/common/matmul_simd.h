@@ -49,7 +49,7 @@ HWY_INLINE void MultiplyBlock(StridedMatrix<A> left, const A* panel, int64_t dep
     FLEXOPS_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       A* to = out + r * out_stride + v * kLanes<A>;
-      hn::Store(kAccumulate ? hn::Add(hn::Load(d, to), sums[r][v]) : sums[r][v], d, to);
+      hn::StoreU(kAccumulate ? hn::Add(hn::Load(d, to), sums[r][v]) : sums[r][v], d, to);
     }
   }
 }

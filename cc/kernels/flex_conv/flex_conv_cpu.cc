@@ -55,14 +55,20 @@ Status Forward(const Cpu& cpu, const FlexConvArgs<T>& args) {
   const auto products = cpu.AllocatePerWorker<A>(tasks, kTileRows * padded);
   cpu.ParallelRanges(total_rows, grain, [&](int64_t begin, int64_t end, int worker) {
     tiles.ForEach(begin, end, worker, [&](int64_t first, int rows, const auto& tile) {
-      A* const product = products[worker];
+      A* product = products[worker];
+      int64_t stride = padded;
+      // Whole blocks go straight to the output, whose stores then overlap with the arithmetic.
+      const bool direct = std::is_same_v<T, A> && columns % kLanes<A> == 0 && rows == kTileRows;
+      if (direct) product = reinterpret_cast<A*>(args.output + first * columns), stride = columns;
       Multiply<false, A>({tile.moments, tiles.stride(), 1}, weights, rows, depth, columns, product,
-                         padded);
+                         stride);
       for (int row = 0; row < rows; ++row) {
         const int64_t count = tile.counts[row];
-        if (count == 0) std::fill_n(product + row * padded, padded, A{0});
-        StoreRow(product + row * padded, columns, args.normalize ? count : 1,
-                 args.output + (first + row) * columns);
+        if (count == 0) std::fill_n(product + row * stride, stride, A{0});
+        if (!direct || args.normalize) {
+          StoreRow(product + row * stride, columns, args.normalize ? count : 1,
+                   args.output + (first + row) * columns);
+        }
         args.counts[first + row] = SaturatedCount(count);
       }
     });
