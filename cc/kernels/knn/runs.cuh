@@ -3,6 +3,7 @@
 #define CC_KERNELS_KNN_RUNS_CUH_
 
 #include "cc/kernels/common/launch.cuh"
+#include "cc/kernels/common/splits.cuh"
 #include "cc/kernels/knn/knn.h"
 
 namespace flexops {
@@ -37,31 +38,12 @@ struct Runs {
   int64_t slots;
 };
 
-// Splits travel as kernel arguments, which a launch copies at once. An asynchronous copy could
-// read pinned host memory after TensorFlow has reused it.
-struct StoreSplits {
-  static constexpr int kCapacity = 448;  // within the 4 KiB of a launch's arguments
-
-  FLEXOPS_DEVICE void operator()(int64_t i) const { to[i] = values[i]; }
-
-  int64_t values[kCapacity];
-  int64_t* to;
-};
-
 template <typename T, int kLength>
 Status CutIntoRuns(const Gpu& gpu, const Clouds<T>& clouds, Runs<T, kLength>& runs) {
   runs.clouds = clouds;
   runs.slots = runs.FirstSlot(clouds.count);
   if (clouds.splits == nullptr) return {};
-  int64_t* const splits = gpu.Allocate<int64_t>(clouds.count + 1);
-  runs.clouds.splits = splits;
-  for (int64_t first = 0; first <= clouds.count; first += StoreSplits::kCapacity) {
-    const int count = Min<int64_t>(clouds.count + 1 - first, StoreSplits::kCapacity);
-    StoreSplits some = {{}, splits + first};
-    std::copy_n(clouds.splits + first, count, some.values);
-    FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, count, some));
-  }
-  return {};
+  return UploadSplits(gpu, clouds.splits, clouds.count + 1, &runs.clouds.splits);
 }
 
 }  // namespace flexops
