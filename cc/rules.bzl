@@ -15,10 +15,13 @@ COPTS = [
 # Every library that `kernel` defines.
 KERNELS = [
     "//cc/kernels/common:invert",
+    "//cc/kernels/cumsum:cumsum",
     "//cc/kernels/flex_conv:flex_conv",
     "//cc/kernels/flex_pool:flex_pool",
     "//cc/kernels/group:group",
     "//cc/kernels/knn:knn",
+    "//cc/kernels/one_hot:one_hot",
+    "//cc/kernels/permute:permute",
 ]
 
 _NVCC_FLAGS = [

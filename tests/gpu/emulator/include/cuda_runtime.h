@@ -106,12 +106,22 @@ inline bool __any_sync(unsigned mask, bool predicate) {
 }
 
 template <typename T>
-T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
+T __shfl_sync(unsigned mask, T value, int lane) {
   uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof(value));
   const uint64_t* const values = emulator::ExchangeInWarp(mask, bits);
-  std::memcpy(&value, values + (threadIdx.x % 32 ^ lane_mask), sizeof(value));
+  std::memcpy(&value, values + (lane & 31), sizeof(value));
   return value;
+}
+template <typename T>
+T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 ^ lane_mask);
+}
+// The lowest `delta` lanes keep their own value.
+template <typename T>
+T __shfl_up_sync(unsigned mask, T value, unsigned delta) {
+  const unsigned lane = threadIdx.x % 32;
+  return __shfl_sync(mask, value, lane < delta ? lane : lane - delta);
 }
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
