@@ -1,9 +1,12 @@
 """Fast, exact TensorFlow ops and Keras layers for deep learning on large point clouds."""
 
-from tf_flexops import layers
+from tf_flexops import compat, layers
 from tf_flexops._library import built_with_cuda, library_path, simd_level
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
+from tf_flexops.ops.cumsum import cumsum
 from tf_flexops.ops.grouping import group
+from tf_flexops.ops.layouts import filter_decode, filter_encode
+from tf_flexops.ops.one_hot import one_hot
 from tf_flexops.ops.packing import pack
 from tf_flexops.ops.pooling import flex_pool, global_pool
 from tf_flexops.ops.search import Neighbors, knn
@@ -13,6 +16,10 @@ __version__ = "0.1.0"
 __all__ = [
     "Neighbors",
     "built_with_cuda",
+    "compat",
+    "cumsum",
+    "filter_decode",
+    "filter_encode",
     "flex_conv",
     "flex_conv_transpose",
     "flex_pool",
@@ -21,6 +28,7 @@ __all__ = [
     "knn",
     "layers",
     "library_path",
+    "one_hot",
     "pack",
     "simd_level",
 ]

@@ -1,6 +1,10 @@
+#include <chrono>
+
 #include "cc/kernels/knn/knn.h"
+#include "cc/kernels/permute/permute.h"
 #include "cc/ops/adapter.h"
 #include "cc/ops/list_inputs.h"
+#include "xla/stream_executor/stream.h"
 
 namespace flexops {
 namespace {
@@ -129,6 +133,93 @@ REGISTER_OP("Flexops>KnnGrad")
     .Attr("T: {float, double}")
     .SetShapeFn(ShapeFunction<KnnGradOp>);
 FLEXOPS_REGISTER_POSITION_KERNELS(Name("Flexops>KnnGrad"), KnnGradOp);
+
+struct KnnBruteforceOp {
+  template <typename Source>
+  absl::Status ReadAttributes(Source* source) {
+    return source->GetAttr("K", &k);
+  }
+
+  void Shapes(ShapeRule& rule) const {
+    if (k < 1 || k > INT32_MAX) rule.Fail(InvalidArgument("K must be in [1, 2^31), got ", k));
+    rule.Set("K", k);
+    rule.Input(0, "position", {"B", "D", "N"});
+    rule.Output({"B", "N", "K"});
+    rule.Output({"B", "N", "K"});
+    rule.OutputSizes(std::vector<int64_t>{1});
+  }
+
+  template <typename T, typename Device>
+  Status Run(const Device& device, const Call& call) const {
+    using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+    const int64_t batch = call["B"], dims = call["D"], size = call["N"];
+    if (batch == 0 || size == 0) return {};
+    void* const points = device.template Allocate<T>(batch * size, dims);
+    FLEXOPS_RETURN_IF_ERROR(Permute<Device, Bits>()(
+        device,
+        {{{1, batch, dims, size}, {0, 1, 3, 2}}, call.In<Bits>(0), static_cast<Bits*>(points)}));
+    const Clouds<T> clouds = {static_cast<T*>(points), batch, size, nullptr};
+    return Knn<Device, T>()(device, {clouds, clouds, true, dims, k, kInfinity<T>, KnnMethod::kAuto,
+                                     call.Out<int32_t>(0), call.Out<T>(1)});
+  }
+
+  int64_t k;
+};
+
+// Writes `timings`, which is in host memory.
+template <typename Device, typename T>
+class TimedKnnKernel : public Kernel<KnnBruteforceOp, Device, T> {
+  using Search = Kernel<KnnBruteforceOp, Device, T>;
+
+ public:
+  explicit TimedKnnKernel(tf::OpKernelConstruction* construction) : Search(construction) {
+    OP_REQUIRES_OK(construction, construction->GetAttr("return_timings", &timed_));
+  }
+
+  void Compute(tf::OpKernelContext* context) override {
+    OP_REQUIRES_OK(context, WaitIfTimed(context));
+    const auto start = std::chrono::steady_clock::now();
+    Search::Compute(context);
+    if (!context->status().ok()) return;
+    OP_REQUIRES_OK(context, WaitIfTimed(context));
+    const std::chrono::duration<T, std::milli> elapsed = std::chrono::steady_clock::now() - start;
+    context->mutable_output(2)->flat<T>()(0) = timed_ ? elapsed.count() : 0;
+  }
+
+ private:
+  absl::Status WaitIfTimed(tf::OpKernelContext* context) const {
+    const tf::DeviceContext* const device = context->op_device_context();
+    if (!timed_ || !std::is_same_v<Device, Gpu> || !device || !device->stream()) {
+      return absl::OkStatus();
+    }
+    return device->stream()->BlockHostUntilDone();
+  }
+
+  bool timed_;
+};
+
+// Flex-Convolution's op, under its own name and with channels first. It searches as Knn does.
+REGISTER_OP("KnnBruteforce")
+    .Input("position: T")
+    .Output("indices: int32")
+    .Output("distances: T")
+    .Output("timings: T")
+    .Attr("K: int >= 1")
+    .Attr("return_timings: bool = false")
+    .Attr("T: {float, double}")
+    .SetShapeFn(ShapeFunction<KnnBruteforceOp>);
+
+#define FLEXOPS_REGISTER_TIMED_KNN(device, DeviceType, T)                                \
+  REGISTER_KERNEL_BUILDER(                                                               \
+      Name("KnnBruteforce").Device(device).TypeConstraint<T>("T").HostMemory("timings"), \
+      TimedKnnKernel<DeviceType, T>)
+
+FLEXOPS_REGISTER_TIMED_KNN(tf::DEVICE_CPU, Cpu, float);
+FLEXOPS_REGISTER_TIMED_KNN(tf::DEVICE_CPU, Cpu, double);
+#ifdef FLEXOPS_CUDA
+FLEXOPS_REGISTER_TIMED_KNN(tf::DEVICE_GPU, Gpu, float);
+FLEXOPS_REGISTER_TIMED_KNN(tf::DEVICE_GPU, Gpu, double);
+#endif
 
 }  // namespace
 }  // namespace flexops

@@ -4,5 +4,17 @@ from tf_flexops.layers.convolution import FlexConv, FlexConvTranspose
 from tf_flexops.layers.grouping import Group
 from tf_flexops.layers.pooling import FlexPool, GlobalPool
 from tf_flexops.layers.search import KNN
+from tf_flexops.layers.tensors import Cumsum, FilterDecode, FilterEncode, OneHot
 
-__all__ = ["KNN", "FlexConv", "FlexConvTranspose", "FlexPool", "GlobalPool", "Group"]
+__all__ = [
+    "KNN",
+    "Cumsum",
+    "FilterDecode",
+    "FilterEncode",
+    "FlexConv",
+    "FlexConvTranspose",
+    "FlexPool",
+    "GlobalPool",
+    "Group",
+    "OneHot",
+]

@@ -1,0 +1,259 @@
+"""The layers of 2018, in Keras 3, and the functions that make one and call it.
+
+With `data_format="simple"` the shapes are those of `user_ops`. With "expanded", every input and
+the output has an axis of size 1 before the last: `[B, C, 1, N]`.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_flexops.compat import user_ops
+from tf_flexops.compat._shapes import check_shapes, swap
+from tf_flexops.layers._base import FlexopsLayer, Shape
+from tf_flexops.ops._arguments import TensorLike, check_choice, check_positive_int
+from tf_flexops.ops.pooling import flex_pool
+
+__all__ = [
+    "FlexConvolution",
+    "FlexConvolutionTranspose",
+    "FlexPooling",
+    "KnnBruteforce",
+    "flex_convolution",
+    "flex_convolution_transpose",
+    "flex_pooling",
+    "knn_bruteforce",
+]
+
+_serializable = keras.saving.register_keras_serializable(package="tf_flexops.compat")
+_INITIALIZERS = ("kernel_initializer", "position_bias_initializer", "features_bias_initializer")
+_KERAS_INITIALIZERS = {
+    tf.zeros_initializer: keras.initializers.Zeros,
+    tf.ones_initializer: keras.initializers.Ones,
+    tf.constant_initializer: keras.initializers.Constant,
+    tf.random_normal_initializer: keras.initializers.RandomNormal,
+    tf.random_uniform_initializer: keras.initializers.RandomUniform,
+}
+
+
+class _ChannelsFirst(FlexopsLayer):
+    _inputs: ClassVar[tuple[str, ...]]
+
+    def __init__(self, data_format: str = "simple", name: str | None = None, **kwargs: Any) -> None:
+        super().__init__(name=name, **kwargs)
+        self.data_format = check_choice("data_format", data_format, ("simple", "expanded"))
+
+    def _check_format(self, name: str, shape: Any) -> None:
+        expanded = self.data_format == "expanded"
+        if not tf.TensorShape(shape).is_compatible_with([None, None, *[1] * expanded, None]):
+            raise ValueError(
+                f"{name} must have shape [B, channels, {'1, ' * expanded}N] with data_format="
+                f"{self.data_format!r}, got {list(shape)}"
+            )
+
+    def _simplify(self, inputs: Any) -> list[tf.Tensor]:
+        tensors = dict(zip(self._inputs, self.unpack(inputs, *self._inputs), strict=True))
+        for name, tensor in tensors.items():
+            self._check_format(name, tensor.shape)
+            if self.data_format == "expanded":
+                tensors[name] = tf.squeeze(tensor, 2)
+        check_shapes(**tensors)
+        return list(tensors.values())
+
+    def _in_format(self, output: tf.Tensor) -> tf.Tensor:
+        return tf.expand_dims(output, 2) if self.data_format == "expanded" else output
+
+    def _shape_with(self, input_shape: Any, channels: int | None = None) -> Shape:
+        batch, own_channels, *rest = self.unpack(input_shape, *self._inputs)[0]
+        return (batch, channels or own_channels, *rest)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"data_format": self.data_format}
+
+
+@_serializable
+class KnnBruteforce(_ChannelsFirst):
+    """Gives the neighbourhoods `[B, k, N]` of `positions`, each point first in its own."""
+
+    _inputs = ("positions",)
+
+    def __init__(
+        self, k: int, data_format: str = "simple", name: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(data_format, name, **kwargs)
+        self.k = check_positive_int("k", k)
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        [positions] = self._simplify(inputs)
+        return self._in_format(swap(user_ops.knn_bruteforce(positions, self.k).indices))
+
+    def compute_output_shape(self, input_shape: Any) -> Shape:
+        return self._shape_with(input_shape, self.k)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"k": self.k}
+
+
+@_serializable
+class FlexPooling(_ChannelsFirst):
+    """Gives each neighbourhood's maximum. Called on `[features, neighborhoods]`."""
+
+    _inputs = ("features", "neighborhoods")
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        features, neighborhoods = self._simplify(inputs)
+        # Not through `user_ops`, which would find the winners too.
+        pooled = flex_pool(swap(self.to_compute_type(features)), swap(neighborhoods))
+        return self._in_format(swap(pooled))
+
+    def compute_output_shape(self, input_shape: Any) -> Shape:
+        return self._shape_with(input_shape)
+
+
+@_serializable
+class FlexConvolution(_ChannelsFirst):
+    """`user_ops.flex_convolution` with weights, a bias and an activation.
+
+    Called on `[features, positions, neighborhoods]`. The weights are `position_theta`
+    `[D, Cin, filters]`, `position_bias` `[Cin, filters]` and `feature_bias` `[filters, 1]`.
+
+    Args:
+        filters: the number of output channels.
+        activation: applied last.
+        kernel_initializer: for `position_theta`. For each initialiser, None is Glorot uniform.
+        position_bias_initializer: for `position_bias`.
+        features_bias_initializer: for `feature_bias`.
+        use_feature_bias: whether to add `feature_bias`.
+        data_format: "simple" or "expanded".
+        trainable: whether training changes the weights.
+        name: of the layer.
+    """
+
+    _inputs = ("features", "positions", "neighborhoods")
+    _convolve: ClassVar[Callable[..., tf.Tensor]] = user_ops.flex_convolution
+
+    def __init__(
+        self,
+        filters: int,
+        activation: Any = None,
+        kernel_initializer: Any = None,
+        position_bias_initializer: Any = "zeros",
+        features_bias_initializer: Any = "zeros",
+        use_feature_bias: bool = True,
+        data_format: str = "simple",
+        trainable: bool = True,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format, name, trainable=trainable, **kwargs)
+        self.filters = check_positive_int("filters", filters)
+        self.activation = keras.activations.get(activation)
+        self.kernel_initializer = _initializer(kernel_initializer)
+        self.position_bias_initializer = _initializer(position_bias_initializer)
+        self.features_bias_initializer = _initializer(features_bias_initializer)
+        self.use_feature_bias = use_feature_bias
+
+    def build(self, input_shape: Any) -> None:
+        features, positions, _ = self.unpack(input_shape, *self._inputs)
+        for name, shape in [("features", features), ("positions", positions)]:
+            self._check_format(name, shape)
+            if not shape[1]:
+                raise ValueError(f"{name} must have a known axis 1 above 0, got {list(shape)}")
+        self.position_theta = self.add_weight(
+            name="position_theta",
+            shape=(positions[1], features[1], self.filters),
+            initializer=self.kernel_initializer,
+        )
+        self.position_bias = self.add_weight(
+            name="position_bias",
+            shape=(features[1], self.filters),
+            initializer=self.position_bias_initializer,
+        )
+        self.feature_bias = None
+        if self.use_feature_bias:
+            self.feature_bias = self.add_weight(
+                name="feature_bias",
+                shape=(self.filters, 1),
+                initializer=self.features_bias_initializer,
+            )
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        features, *graph = self._simplify(inputs)
+        theta, bias = (
+            tf.cast(weight, self.compute_dtype)
+            for weight in (self.position_theta, self.position_bias)
+        )
+        outputs = type(self)._convolve(self.to_compute_type(features), *graph, theta, bias)
+        if self.feature_bias is not None:
+            outputs += tf.cast(self.feature_bias, self.compute_dtype)
+        return self._in_format(self.activation(outputs))
+
+    def compute_output_shape(self, input_shape: Any) -> Shape:
+        return self._shape_with(input_shape, self.filters)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {name: keras.initializers.serialize(getattr(self, name)) for name in _INITIALIZERS}
+        own["filters"] = self.filters
+        own["activation"] = keras.activations.serialize(self.activation)
+        own["use_feature_bias"] = self.use_feature_bias
+        return super().get_config() | own
+
+
+@_serializable
+class FlexConvolutionTranspose(FlexConvolution):
+    """`user_ops.flex_convolution_transpose`, with the arguments and weights of its base class."""
+
+    _convolve = user_ops.flex_convolution_transpose
+
+
+def _initializer(identifier: Any) -> Any:
+    """Old scripts pass `tf.zeros_initializer()` and its kin, which Keras cannot save."""
+    if type(identifier) in _KERAS_INITIALIZERS:
+        config = identifier.get_config()
+        if np.ndim(config.get("value")) == 0:  # Keras would broadcast what TensorFlow reshapes
+            return _KERAS_INITIALIZERS[type(identifier)](**config)
+    return keras.initializers.get("glorot_uniform" if identifier is None else identifier)
+
+
+def knn_bruteforce(
+    positions: TensorLike, k: int, data_format: str = "simple", name: str | None = None
+) -> tf.Tensor:
+    """Makes a `KnnBruteforce` and calls it."""
+    return KnnBruteforce(k, data_format, name)(positions)
+
+
+def flex_pooling(
+    features: TensorLike,
+    neighborhoods: TensorLike,
+    data_format: str = "simple",
+    name: str | None = None,
+) -> tf.Tensor:
+    """Makes a `FlexPooling` and calls it."""
+    return FlexPooling(data_format, name)([features, neighborhoods])
+
+
+def flex_convolution(
+    features: TensorLike,
+    positions: TensorLike,
+    neighborhoods: TensorLike,
+    filters: int,
+    *args: Any,
+    **kwargs: Any,
+) -> tf.Tensor:
+    """Makes a `FlexConvolution`, with new weights, from the other arguments and calls it."""
+    return FlexConvolution(filters, *args, **kwargs)([features, positions, neighborhoods])
+
+
+def flex_convolution_transpose(
+    features: TensorLike,
+    positions: TensorLike,
+    neighborhoods: TensorLike,
+    filters: int,
+    *args: Any,
+    **kwargs: Any,
+) -> tf.Tensor:
+    """Makes a `FlexConvolutionTranspose`, with new weights, and calls it."""
+    return FlexConvolutionTranspose(filters, *args, **kwargs)([features, positions, neighborhoods])

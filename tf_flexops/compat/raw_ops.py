@@ -1,0 +1,58 @@
+"""The op that is registered as `KnnBruteforce`."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tf_flexops._library import raw_ops
+from tf_flexops.compat._shapes import swap
+from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._attributes import check_flag
+from tf_flexops.ops._gradients import invert
+
+__all__ = ["knn_bruteforce"]
+
+
+class TimedNeighbors(NamedTuple):
+    indices: tf.Tensor
+    distances: tf.Tensor
+    timings: tf.Tensor
+
+
+def knn_bruteforce(
+    position: TensorLike, K: int, return_timings: bool = False, name: str | None = None
+) -> TimedNeighbors:
+    """Finds each point's `K` nearest points, by the rules of `fx.knn`.
+
+    >>> found = knn_bruteforce([[[0.0, 3.0], [0.0, 4.0]]], 2)
+    >>> found.distances.numpy().tolist(), found.timings.numpy().tolist()
+    ([[[0.0, 5.0], [0.0, 5.0]]], [0.0])
+
+    Args:
+        position: `[B, D, N]`, float32 or float64.
+        K: the number of neighbours, the point itself included.
+        return_timings: measures the search. On a GPU, the op then waits for the device.
+        name: of the op in a graph.
+
+    Returns:
+        int32 indices and Euclidean distances, both `[B, N, K]`, and `[1]` milliseconds, which are
+        0 unless asked for. Distances are differentiable.
+    """
+    K = arguments.check_positive_int("K", K)
+    return_timings = check_flag("return_timings", return_timings)
+    position, _ = arguments.as_positions(position=position, queries=None)
+    with arguments.shape_errors():
+        return TimedNeighbors(*raw_ops.knn_bruteforce(position, K, return_timings, name=name))
+
+
+@tf.RegisterGradient("KnnBruteforce")
+def _knn_bruteforce_gradient(
+    op: tf.Operation, _indices_grad: Any, distances_grad: tf.Tensor, _timings_grad: Any
+) -> tf.Tensor:
+    points = swap(op.inputs[0])
+    indices, distances, _ = op.outputs
+    as_point, as_query = raw_ops.flexops_knn_grad(
+        points, points, indices, *invert(points, indices, by_slot=True), distances, distances_grad
+    )
+    return swap(as_point + as_query)

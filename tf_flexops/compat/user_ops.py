@@ -1,0 +1,134 @@
+"""The functions of 2018.
+
+Features are `[B, C, N]`, positions `[B, D, N]` and neighbourhoods `[B, K, N]`. The centre of point
+n is `neighborhood[b, 0, n]`, which need not be n.
+"""
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tf_flexops._library import raw_ops as library
+from tf_flexops.compat import raw_ops
+from tf_flexops.compat._shapes import check_shapes, swap
+from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
+from tf_flexops.ops.grouping import group
+from tf_flexops.ops.pooling import flex_pool
+from tf_flexops.ops.search import Neighbors
+
+__all__ = ["flex_convolution", "flex_convolution_transpose", "flex_pooling", "knn_bruteforce"]
+
+
+def knn_bruteforce(position: TensorLike, k: int, name: str | None = None) -> Neighbors:
+    """Returns the indices and distances of each point's `k` nearest, both `[B, N, k]`.
+
+    Swap the indices' last two axes to use them as a neighbourhood.
+
+    >>> knn_bruteforce([[[0.0, 1.0, 5.0]]], 2).indices.numpy().tolist()
+    [[[0, 1], [1, 0], [2, 1]]]
+    """
+    k = arguments.check_positive_int("k", k)
+    return Neighbors(*raw_ops.knn_bruteforce(position, k, name=name)[:2])
+
+
+def flex_convolution(
+    features: TensorLike,
+    position: TensorLike,
+    neighborhood: TensorLike,
+    theta: TensorLike,
+    bias: TensorLike,
+    name: str | None = None,
+) -> tf.Tensor:
+    """Sums each point's neighbours, with a filter that is affine in their offset from the centre.
+
+    >>> features, position, neighborhood = [[[1.0, 10.0]]], [[[0.0, 2.0]]], [[[0, 1], [1, 0]]]
+    >>> flex_convolution(features, position, neighborhood, [[[0.5]]], [[1.0]]).numpy().tolist()
+    [[[21.0, 10.0]]]
+
+    Args:
+        features: `[B, Cin, N]`.
+        position: `[B, D, N]`.
+        neighborhood: `[B, K, N]`.
+        theta: `[D, Cin, Cout]` or `[1, D, Cin, Cout]`.
+        bias: `[Cin, Cout]`, the filter at offset 0.
+        name: of the ops' scope in a graph.
+
+    Returns:
+        `[B, Cout, N]`, differentiable in every float argument.
+    """
+    with tf.name_scope(name or "flex_convolution"):
+        return _convolve(flex_conv, features, position, neighborhood, theta, bias)
+
+
+def flex_convolution_transpose(
+    features: TensorLike,
+    position: TensorLike,
+    neighborhood: TensorLike,
+    theta: TensorLike,
+    bias: TensorLike,
+    name: str | None = None,
+) -> tf.Tensor:
+    """Spreads the features of each point's centre over its neighbours.
+
+    The arguments and the result's shape are those of `flex_convolution`.
+    """
+    with tf.name_scope(name or "flex_convolution_transpose"):
+        return _convolve(flex_conv_transpose, features, position, neighborhood, theta, bias)
+
+
+def flex_pooling(
+    features: TensorLike, neighborhood: TensorLike, name: str | None = None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns each neighbourhood's maximum, and the first of its points that attains it.
+
+    Both are `[B, C, N]`, like `features`.
+
+    >>> values, winners = flex_pooling([[[1.0, 5.0, 2.0]]], [[[0, 1, 2], [1, 2, 0]]])
+    >>> values.numpy().tolist(), winners.numpy().tolist()
+    ([[[5.0, 5.0, 2.0]]], [[[1, 1, 2]]])
+    """
+    with tf.name_scope(name or "flex_pooling"):
+        [features] = arguments.as_floats(features=features)
+        neighborhood = arguments.as_integers("neighborhood", neighborhood, tf.int32)
+        check_shapes(features=features, neighborhood=neighborhood)
+        lists = swap(features), swap(neighborhood)
+        values = flex_pool(*lists)
+        return swap(values), swap(library.flexops_flex_pool_winners(*lists, arguments.no_splits()))
+
+
+def _convolve(
+    convolve: Callable[..., tf.Tensor],
+    features: TensorLike,
+    position: TensorLike,
+    neighborhood: TensorLike,
+    theta: TensorLike,
+    bias: TensorLike,
+) -> tf.Tensor:
+    features, theta, bias = arguments.as_floats(features=features, theta=theta, bias=bias)
+    position, _ = arguments.as_positions(position=position, queries=None)
+    neighborhood = arguments.as_integers("neighborhood", neighborhood, tf.int32)
+    theta = _without_degree(theta)
+    check_shapes(
+        features=features, position=position, neighborhood=neighborhood, theta=theta, bias=bias
+    )
+    features, position, neighbors = swap(features), swap(position), swap(neighborhood)
+    centres = neighborhood[:, 0]
+    if convolve is flex_conv_transpose:
+        features = group(features, centres)
+    queries = group(position, centres, math.nan)
+    return swap(convolve(features, position, neighbors, theta, bias, query_positions=queries))
+
+
+def _without_degree(theta: tf.Tensor) -> tf.Tensor:
+    """Early versions gave theta a first axis, for polynomial degrees of which only 1 worked."""
+    if theta.shape.rank is None:
+        return tf.reshape(theta, tf.shape(theta)[-3:])
+    if theta.shape.rank == 3:
+        return theta
+    if not theta.shape.is_compatible_with([1, None, None, None]):
+        sizes = theta.shape.as_list()
+        raise ValueError(f"theta must have shape [D, Cin, Cout] or [1, D, Cin, Cout], got {sizes}")
+    return tf.squeeze(theta, 0)

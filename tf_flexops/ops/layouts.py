@@ -1,0 +1,66 @@
+"""Reordering the axes of filters and feature maps."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_flexops._library import raw_ops
+from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._arguments import TensorLike
+
+_CANONICAL_LAYOUTS = ("OHWI", "HWCM", "NHWC")
+_TYPES = (*arguments.FLOAT_TYPES, tf.int32, tf.int8, tf.uint8)
+
+
+def filter_encode(x: TensorLike, layout: str) -> tf.Tensor:
+    """Reorders the axes of `x` from `layout` into its family's canonical order. Flips nothing.
+
+    >>> filter_encode(tf.zeros((8, 4, 3, 2)), "OIHW").shape
+    TensorShape([8, 3, 2, 4])
+
+    Args:
+        x: of rank 4; any float type, int32, int8 or uint8.
+        layout: names the axes of `x`, in either letter case. It is a permutation of a canonical
+            order: OHWI for a filter, HWCM for a depthwise filter or NHWC for a feature map.
+
+    Returns:
+        The values of `x`, in canonical order. Differentiable.
+    """
+    return _permute(x, *check_layout(layout))
+
+
+def filter_decode(x: TensorLike, layout: str) -> tf.Tensor:
+    """The inverse of `filter_encode`: `x` is in canonical order, and `layout` names the result's.
+
+    >>> filter_decode(tf.zeros((8, 3, 2, 4)), "HWIO").shape
+    TensorShape([3, 2, 4, 8])
+    """
+    return _permute(x, *reversed(check_layout(layout)))
+
+
+def check_layout(layout: Any) -> tuple[str, str]:
+    """Returns the layout in capitals, and its family's canonical order."""
+    if not isinstance(layout, str):
+        raise TypeError(f"layout must be a string such as 'OIHW', got {layout!r}")
+    for canonical in _CANONICAL_LAYOUTS:
+        if layout.isascii() and sorted(layout.upper()) == sorted(canonical):
+            return layout.upper(), canonical
+    raise ValueError(
+        "layout must be a permutation of OHWI (a filter), HWCM (a depthwise filter) or NHWC (a "
+        f"feature map), with each letter once, got {layout!r}"
+    )
+
+
+def _permute(x: TensorLike, layout: str, output_layout: str) -> tf.Tensor:
+    x = arguments.as_tensor("x", x)
+    if x.dtype not in _TYPES:
+        raise TypeError(f"x must be of a float type, int32, int8 or uint8, got {x.dtype.name}")
+    with arguments.shape_errors():
+        return raw_ops.flexops_permute(x, layout=layout, output_layout=output_layout)
+
+
+@tf.RegisterGradient("Flexops>Permute")
+def _permute_gradient(op: tf.Operation, output_grad: tf.Tensor) -> tf.Tensor:
+    return raw_ops.flexops_permute(
+        output_grad, layout=op.get_attr("output_layout"), output_layout=op.get_attr("layout")
+    )

@@ -1,0 +1,99 @@
+"""One-hot codes of labels."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_flexops._library import raw_ops
+from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._attributes import check_axis
+from tf_flexops.ops.cumsum import cumsum
+
+_INTEGER_TYPES = [tf.as_dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
+
+
+def one_hot(
+    indices: TensorLike,
+    depth: TensorLike,
+    *,
+    on_value: TensorLike = 1,
+    off_value: TensorLike = 0,
+    axis: int = -1,
+    dtype: Any = tf.float32,
+) -> tf.Tensor:
+    """Gives each index a vector of `depth` values, of which the one that it names is on.
+
+    >>> one_hot([2, -1, 0], 3).numpy().tolist()
+    [[0.0, 0.0, 1.0], [0.0, 0.0, 0.0], [1.0, 0.0, 0.0]]
+
+    Args:
+        indices: integers of any shape. One outside `[0, depth)`, such as -1, turns nothing on.
+        depth: the number of classes, at least 1. May be a scalar tensor.
+        on_value: a number or a scalar tensor, cast to `dtype`.
+        off_value: likewise.
+        axis: where the result has its classes; a negative one counts from the result's end.
+        dtype: of the result; a float or integer type, or bool.
+
+    Returns:
+        The shape of `indices`, with `depth` inserted at `axis`. Differentiable in both values.
+    """
+    axis, dtype = check_axis(axis), check_dtype(dtype)
+    indices = arguments.as_tensor("indices", indices, tf.int64)
+    if not indices.dtype.is_integer:
+        raise TypeError(f"indices must be integers, got {indices.dtype.name}")
+    # The largest uint64 wrap to negative numbers, which are out of range too.
+    indices = tf.cast(indices, tf.int32 if indices.dtype.max <= tf.int32.max else tf.int64)
+    if isinstance(depth, numbers.Number):
+        depth = check_depth(depth)
+    depth = arguments.as_integers("depth", depth, tf.int64)
+    values = [
+        arguments.as_scalar(name, check_fits(name, value, dtype), dtype)
+        for name, value in [("on_value", on_value), ("off_value", off_value)]
+    ]
+    with arguments.shape_errors():
+        return raw_ops.flexops_one_hot(indices, depth, *values, axis=axis)
+
+
+def check_depth(depth: Any) -> int:
+    if isinstance(depth, bool) or not isinstance(depth, numbers.Integral):
+        raise TypeError(f"depth must be an integer, got {depth!r}")
+    if not 1 <= int(depth) < 2**63:
+        raise ValueError(f"depth must be at least 1 and below 2**63, got {depth}")
+    return int(depth)
+
+
+def check_dtype(dtype: Any) -> tf.DType:
+    demand = "dtype must be a float or integer type, or bool"
+    try:
+        dtype = tf.as_dtype(dtype)
+    except TypeError:
+        raise TypeError(f"{demand}, got {dtype!r}") from None
+    if not (dtype in arguments.FLOAT_TYPES or dtype in _INTEGER_TYPES or dtype.is_bool):
+        raise TypeError(f"{demand}, got {dtype.name}")
+    return dtype
+
+
+def check_fits(name: str, value: Any, dtype: tf.DType) -> Any:
+    """A cast to an integer type must not change a number, as it would a smoothed label."""
+    if not dtype.is_floating and isinstance(value, numbers.Real):
+        with np.errstate(invalid="ignore"):
+            given = np.asarray(value)
+            fits = given.dtype != object and given.astype(dtype.name).item() == given.item()
+        if not fits:
+            raise ValueError(f"{name} must fit the type {dtype.name}, got {value}")
+    return value
+
+
+@tf.RegisterGradient("Flexops>OneHot")
+def _one_hot_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor | None]:
+    is_on = raw_ops.flexops_one_hot(*op.inputs[:2], True, False, axis=op.get_attr("axis"))
+
+    def total(mask: tf.Tensor) -> tf.Tensor:
+        # Unlike a reduction over them all, this has the same bits for any number of threads.
+        terms = tf.where(mask, output_grad, tf.zeros((), output_grad.dtype))
+        return tf.reduce_sum(cumsum(tf.reshape(terms, [-1]))[-1:])
+
+    return [None, None, total(is_on), total(~is_on)]
