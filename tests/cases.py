@@ -63,6 +63,25 @@ def _pack(rng, n, dtype):
     return lambda a, b: fx.pack([a, b])[0], inputs
 
 
+def _cumsum(rng, n, dtype, row=(), packed=False, **options):
+    inputs = {"x": normal(rng, (n, *row) if row else 4 * n, dtype)}
+    # In a long input these cancel, so that the order of additions shows even in float32 results.
+    inputs["x"][300::50], inputs["x"][325::50] = 1e12, -1e12
+    if packed:
+        inputs["row_splits"] = np.int64([0, 2, 2, n])
+    return partial(fx.cumsum, **options), inputs
+
+
+def _one_hot(rng, n, dtype):
+    inputs = {name: normal(rng, (), dtype) for name in ("on_value", "off_value")}
+    inputs["indices"] = random_lists(rng, (n, 2), 3)
+    return partial(fx.one_hot, depth=3, axis=1, dtype=dtype), inputs
+
+
+def _layout(rng, n, dtype):
+    return partial(fx.filter_encode, layout="IOWH"), {"x": normal(rng, (n, 2, 1, 3), dtype)}
+
+
 CASES = {
     "knn": _knn,
     "knn-radius": partial(_knn, radius=1.5),
@@ -77,6 +96,10 @@ CASES = {
     "group-batch": partial(_group, batch=(2,)),
     "group-batch-rows": partial(_group, batch=(2,), slots=()),
     "pack": _pack,
+    "cumsum": _cumsum,
+    "cumsum-packed": partial(_cumsum, row=(3,), packed=True, exclusive=True, reverse=True),
+    "one_hot": _one_hot,
+    "filter_encode": _layout,
 }
 for _name, _transpose in [("flex_conv", False), ("flex_conv_transpose", True)]:
     _make = partial(_conv, transpose=_transpose)

@@ -56,7 +56,7 @@ def apply(layer, inputs):
     return layer(listed, **keywords)
 
 
-_ORDER = ("features", "coarse", "positions", "neighbors", "strided", "queries")
+_ORDER = ("features", "coarse", "positions", "neighbors", "strided", "queries", "maps")
 
 
 def tensors(batch, n, position_type):
@@ -75,6 +75,7 @@ def tensors(batch, n, position_type):
         "queries": queries.astype(position_type),
         "row_splits": np.int64([0, 6, 6, n]),
         "query_row_splits": np.int64([0, 2, 3, m]),
+        "maps": (origin + rng.normal(size=(2, n, 4, 3))).astype(position_type),
     }
 
 
@@ -171,5 +172,33 @@ LAYER_CASES = {
         "features positions row_splits",
         _global_pool,
         batch=(),
+    ),
+    "Cumsum": LayerCase(
+        fx.layers.Cumsum,
+        {"axis": -2, "exclusive": True, "reverse": True},
+        "positions row_splits",
+        lambda _, positions, row_splits: fx.cumsum(
+            positions, 1, exclusive=True, reverse=True, row_splits=row_splits
+        ),
+    ),
+    "OneHot": LayerCase(
+        fx.layers.OneHot,
+        {"depth": 7, "on_value": 0.9, "off_value": 0.1, "axis": -2},
+        "neighbors",
+        lambda layer, neighbors: fx.one_hot(
+            neighbors, 7, on_value=0.9, off_value=0.1, axis=2, dtype=layer.compute_dtype
+        ),
+    ),
+    "FilterEncode": LayerCase(
+        fx.layers.FilterEncode,
+        {"layout": "nchw"},
+        "maps",
+        lambda _, maps: tf.transpose(maps, [0, 2, 3, 1]),
+    ),
+    "FilterDecode": LayerCase(
+        fx.layers.FilterDecode,
+        {"layout": "HWIO"},
+        "maps",
+        lambda _, maps: tf.transpose(maps, [1, 2, 3, 0]),
     ),
 }

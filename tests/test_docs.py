@@ -7,16 +7,27 @@ import pytest
 import tf_flexops as fx
 from tests.helpers import ROOT
 
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text()
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
-@pytest.mark.parametrize("page", ["README.md", "docs/ops.md", "docs/layers.md"])
+
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
 def test_code_blocks_run(page, tmp_path, monkeypatch):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
-    assert blocks
+    blocks = re.findall(r"^```python\n(.*?)^```", PAGES[page], re.S | re.M)
+    assert len(blocks) == PAGES[page].count("```python")
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(blocks), page, "exec"), {})
 
 
+def undocumented(pattern, module):
+    text = "\n".join(PAGES.values())
+    return [name for name in module.__all__ if not re.search(pattern.format(name), text)]
+
+
 def test_every_public_name_is_documented():
-    ops, layers = ((ROOT / "docs" / page).read_text() for page in ("ops.md", "layers.md"))
-    assert [name for name in fx.__all__ if f"fx.{name}" not in ops + layers] == []
-    assert [name for name in fx.layers.__all__ if f"`{name}(" not in layers] == []
+    assert undocumented(r"fx\.{}\b", fx) == []
+    assert undocumented(r"`(fx\.layers\.)?{}\(", fx.layers) == []
+    for name in fx.compat.__all__:
+        assert undocumented(rf"`{name}\.{{}}\(", getattr(fx.compat, name)) == []

@@ -34,7 +34,12 @@ GOOD = {
     "flex_pool": {"features": floats(5, 2), "neighbors": ints(5, 4)},
     "group": {"values": floats(5, 2), "indices": ints(5, 4)},
     "global_pool": {"features": floats(5, 2)},
+    "cumsum": {"x": floats(5, 2)},
+    "one_hot": {"indices": ints(5, 2), "depth": 3},
+    "filter_encode": {"x": floats(2, 3, 4, 5), "layout": "OIHW"},
+    "filter_decode": {"x": floats(2, 3, 4, 5), "layout": "OIHW"},
 }
+LAYOUTS = "filter_encode filter_decode"
 CONVOLUTIONS = "flex_conv flex_conv_transpose"
 PACKED = {"queries": floats(4, 3), "row_splits": np.int64([0, 2, 5])}
 
@@ -49,7 +54,7 @@ WRONG_TYPES = [
     ("knn", {"queries": floats(5, 3, dtype="float64")}, "queries must be float32 .*got float64"),
     ("knn", {"queries": floats(5, 3, dtype="float16")}, "queries must be float32 .*got float16"),
     ("knn", {"radius": "near"}, "radius must be a number"),
-    ("knn global_pool", {"row_splits": np.float32([0, 5])}, "row_splits must be integers"),
+    ("knn global_pool cumsum", {"row_splits": np.float32([0, 5])}, "row_splits must be integers"),
     (CONVOLUTIONS, {"theta": floats(3, 2, 6, dtype="float64")}, "theta must be float32"),
     (CONVOLUTIONS, {"bias": floats(2, 6, dtype="float16")}, "bias must be float32"),
     (CONVOLUTIONS, {"positions": ints(5, 3)}, "positions must be .*got int32"),
@@ -62,6 +67,23 @@ WRONG_TYPES = [
     ("group", {"values": ["a"]}, "values must be .*got string"),
     ("group", {"fill_value": None}, "fill_value must be"),
     ("global_pool", {"mask": ints(5)}, "mask must be bool, got int32"),
+    (f"cumsum {LAYOUTS}", {"x": ["a"]}, "x must be of a float type, .*got string"),
+    (f"cumsum {LAYOUTS}", {"x": floats(1, 1, 1, 1, dtype="complex64")}, "x must .*got complex64"),
+    ("cumsum", {"x": ints(5, dtype="uint8")}, "x must .*int32 or int64, got uint8"),
+    ("cumsum", {"exclusive": "yes"}, "exclusive must be True or False, got 'yes'"),
+    ("cumsum", {"reverse": None}, "reverse must be True or False"),
+    ("cumsum one_hot", {"axis": 1.0}, "axis must be an integer .*got 1.0"),
+    ("cumsum one_hot", {"axis": True}, "axis must be an integer"),
+    ("cumsum one_hot", {"axis": floats()}, "axis must be an integer"),
+    ("one_hot", {"indices": floats(5)}, "indices must be integers, got float32"),
+    ("one_hot", {"depth": 3.0}, "depth must be an integer, got 3.0"),
+    ("one_hot", {"depth": True}, "depth must be an integer"),
+    ("one_hot", {"depth": floats()}, "depth must be integers, got float32"),
+    ("one_hot", {"depth": None}, "depth must be a tensor, got None"),
+    ("one_hot", {"on_value": "hot"}, "on_value must be a number"),
+    ("one_hot", {"dtype": "complex64"}, "dtype must be a float or integer type.*got complex64"),
+    ("one_hot", {"dtype": "real"}, "dtype must be .*got 'real'"),
+    (LAYOUTS, {"layout": list("OIHW")}, "layout must be a string"),
 ]
 WRONG_VALUES = [
     ("knn", {"k": 0}, "k must be at least 1.*got 0"),
@@ -77,6 +99,18 @@ WRONG_VALUES = [
     ("group", {"values": ints(5), "fill_value": np.nan}, "fill_value must fit .*int32, got nan"),
     ("group", {"values": ints(5), "fill_value": 0.5}, "fill_value must fit"),
     ("group", {"values": ints(5, dtype="uint8"), "fill_value": -1}, "fill_value must fit .*uint8"),
+    ("cumsum one_hot", {"axis": 2**63}, "axis must be in"),
+    ("one_hot", {"depth": 0}, "depth must be at least 1.*got 0"),
+    ("one_hot", {"depth": 2**63}, "depth must be .*below 2"),
+    ("one_hot", {"dtype": "int32", "on_value": 0.9}, "on_value must fit the type int32, got 0.9"),
+    ("one_hot", {"dtype": "int32", "on_value": np.nan}, "on_value must fit"),
+    ("one_hot", {"dtype": "int64", "on_value": 2**70}, "on_value must fit"),
+    ("one_hot", {"dtype": "uint8", "off_value": -1}, "off_value must fit the type uint8"),
+    ("one_hot", {"dtype": "bool", "on_value": 2}, "on_value must fit the type bool"),
+    (LAYOUTS, {"layout": "OOHW"}, "layout must be a permutation of OHWI.*got 'OOHW'"),
+    (LAYOUTS, {"layout": "OIHWW"}, "layout must be a permutation"),
+    (LAYOUTS, {"layout": "OCHW"}, "layout must be a permutation"),
+    (LAYOUTS, {"layout": ""}, "layout must be a permutation"),
 ]
 WRONG_SHAPES = [
     ("knn", {"points": floats(5)}, r"points must have shape \[N, D\] or \[B, N, D\], got \[5\]"),
@@ -88,8 +122,8 @@ WRONG_SHAPES = [
     ("knn", {"radius": floats(2)}, "radius must have shape"),
     ("knn", {"points": floats(1, 5, 3), "row_splits": np.int64([0, 5])}, "points with row_splits"),
     ("knn", PACKED | {"query_row_splits": np.int64([0, 4])}, "query_row_splits must .*B = 2"),
-    ("knn global_pool", {"row_splits": np.int64([[0, 5]])}, "row_splits must have shape"),
-    ("knn global_pool", {"row_splits": np.int64([])}, "row_splits must have shape"),
+    ("knn global_pool cumsum", {"row_splits": np.int64([[0, 5]])}, "row_splits must have shape"),
+    ("knn global_pool cumsum", {"row_splits": np.int64([])}, "row_splits must have shape"),
     (CONVOLUTIONS, {"features": floats(6, 2)}, r"features must .* = 5 .*got \[6, 2\]"),
     (CONVOLUTIONS, {"features": floats(1, 5, 2)}, "features must have shape"),
     (CONVOLUTIONS, {"positions": floats(5)}, "positions must have shape"),
@@ -115,6 +149,16 @@ WRONG_SHAPES = [
     ("global_pool", {"mask": ints(dtype="bool")}, "mask must have"),
     ("global_pool", {"features": floats(5, 5, 2), "mask": ints(5, dtype="bool")}, "mask must have"),
     ("global_pool", {"features": floats(1, 5, 2), "row_splits": ints(2)}, "features with row_spl"),
+    ("cumsum", {"x": floats()}, "x must have at least one axis, got a scalar"),
+    ("cumsum", {"axis": 2}, r"axis must be in \[-2, 2\) for x of shape \[5, 2\], got 2"),
+    ("cumsum", {"axis": -3}, "axis must be in .*got -3"),
+    ("one_hot", {"axis": 3}, r"axis must be in \[-3, 3\) for indices of shape \[5, 2\], got 3"),
+    ("one_hot", {"axis": -4}, "axis must be in .*got -4"),
+    ("one_hot", {"depth": ints(1, value=3)}, r"depth must have shape \[\], got \[1\]"),
+    ("one_hot", {"off_value": floats(2)}, "off_value must have shape"),
+    ("one_hot", {"depth": 2**62}, f"depth {2**62} for indices .* too large to address"),
+    ("filter_encode", {"x": floats(2, 3, 4)}, r"x must have shape \[O, I, H, W\], got \[2, 3, 4\]"),
+    ("filter_decode", {"x": floats(1, 1, 1, 1, 1)}, r"x must have shape \[O, H, W, I\]"),
 ]
 WRONG_CONTENTS = [
     ("knn", {"radius": np.array(-1.0)}, "radius must be 0 or more, got -1"),
@@ -126,6 +170,9 @@ WRONG_CONTENTS = [
     ("knn global_pool", {"row_splits": np.int64([0, 4])}, "row_splits must end at .*5, got 4"),
     ("knn global_pool", {"row_splits": np.int64([0, 6])}, "row_splits must end at .*5, got 6"),
     ("knn", PACKED | {"query_row_splits": np.int64([0, 2, 5])}, "query_row_splits must end"),
+    ("cumsum", {"row_splits": np.int64([0, 3, 2, 5])}, "row_splits must not fall, got 2"),
+    ("cumsum", {"row_splits": np.int64([1, 5])}, "row_splits must start at 0, got 1"),
+    ("cumsum", {"row_splits": np.int64([0, 5]), "axis": 1}, "row_splits must end at .*2, got 5"),
 ]
 
 

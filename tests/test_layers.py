@@ -151,6 +151,13 @@ def test_a_subclassed_model_that_narrows_positions_is_warned_of():
         (lambda: fx.layers.FlexPool("min"), ValueError, "reduction must be one of"),
         (lambda: fx.layers.GlobalPool("min"), ValueError, "reduction must be one of"),
         (lambda: fx.layers.Group("x"), TypeError, "fill_value must be a number"),
+        (lambda: fx.layers.Cumsum(1.0), TypeError, "axis must be an integer"),
+        (lambda: fx.layers.Cumsum(reverse="no"), TypeError, "reverse must be True or False"),
+        (lambda: fx.layers.OneHot(0), ValueError, "depth must be at least 1"),
+        (lambda: fx.layers.OneHot(2, on_value="x"), TypeError, "on_value must be a number"),
+        (lambda: fx.layers.OneHot(2, 0.9, dtype="int32"), ValueError, "on_value must fit"),
+        (lambda: fx.layers.FilterEncode("OOHW"), ValueError, "layout must be a permutation"),
+        (lambda: fx.layers.FilterDecode(None), TypeError, "layout must be a string"),
     ],
 )
 def test_bad_constructor_argument(make, error, message):
@@ -167,6 +174,8 @@ def test_bad_constructor_argument(make, error, message):
         (fx.layers.FlexConv(2), [(8, 2), (9, 3), (9, 4)], "features must have shape"),
         (fx.layers.KNN(2), [(9, 3), (9, 2)], "queries must have shape"),
         (fx.layers.GlobalPool(), [(9, 2), (8, 3)], "positions must have a row for each"),
+        (fx.layers.Cumsum(3), [(9, 2)], r"axis must be in \[-3, 3\)"),
+        (fx.layers.FilterEncode("NCHW"), [(9, 2)], r"x must have shape \[N, C, H, W\]"),
     ],
 )
 def test_wrong_shapes_show_when_the_model_is_made(layer, shapes, message):

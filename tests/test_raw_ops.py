@@ -37,6 +37,7 @@ def valid_calls():
     packed |= {"row_splits": np.int64([0, 2, N]), "query_row_splits": np.int64([0, 1, M])}
     distances = {"distances": np.ones((B, M, K), "f"), "distances_grad": normal(rng, (B, M, K))}
     winners = {"output_grad": at_queries, "winners": np.zeros((B, M, CIN), np.int32)}
+    hot = {"depth": np.array(N), "on_value": np.ones((), "f"), "off_value": np.zeros((), "f")}
     calls = {
         "knn": (search | {"row_splits": None, "query_row_splits": None}, {"k": K}),
         "knn-packed": (search | packed, {"k": K, "packed": True}),
@@ -53,6 +54,11 @@ def valid_calls():
         "group": ({"values": at_points, "indices": neighbors, "fill_value": np.zeros((), "f")}, {}),
         "invert_neighbors-by_slot": ({"points": points} | dense, {"by_slot": True}),
         "check_row_splits": ({"values": points[0], "row_splits": packed["row_splits"]}, {}),
+        "cumsum": ({"x": points, "row_splits": None}, {"axis": -1}),
+        "cumsum-packed": ({"x": points[0], "row_splits": packed["row_splits"]}, {"packed": True}),
+        "one_hot": ({"indices": neighbors} | hot, {"axis": 1}),
+        "permute": ({"x": normal(rng, (B, N, M, K))}, {"layout": "ABCD", "output_layout": "DBAC"}),
+        "knn_bruteforce": ({"position": normal(rng, (B, D, N))}, {"K": K}),
     }
     for name, inputs in [
         ("flex_conv_offset_grad", offsets),
@@ -73,30 +79,39 @@ def arrays(name):
     return {key: value for key, value in CALLS[name][0].items() if value is not None}
 
 
+def function_name(name):
+    return name if name == "knn_bruteforce" else f"flexops_{name.split('-')[0]}"
+
+
 def call(name, **changes):
     inputs, attributes = CALLS[name]
     inputs = {key: np.int64([]) if value is None else value for key, value in inputs.items()}
-    return getattr(raw_ops, f"flexops_{name.split('-')[0]}")(**inputs | attributes | changes)
+    return getattr(raw_ops, function_name(name))(**inputs | attributes | changes)
 
 
 def test_every_op_is_covered():
-    functions = {name for name in vars(raw_ops) if re.fullmatch("flexops_.*(?<!_fallback)", name)}
-    assert functions == {f"flexops_{name.split('-')[0]}" for name in CALLS}
+    fallbacks = [name for name in vars(raw_ops) if name.endswith("_eager_fallback")]
+    functions = {name.removesuffix("_eager_fallback") for name in fallbacks}
+    assert functions == set(map(function_name, CALLS))
 
 
 @calls
 def test_inferred_shapes_are_the_true_ones(backend, name):
-    inferred = traced(lambda **x: call(name, **x), arrays(name), "shape").output_shapes
+    inputs = {key: value for key, value in arrays(name).items() if key != "depth"}  # a constant
+    inferred = traced(lambda **x: call(name, **x), inputs, "shape").output_shapes
     assert tf.nest.flatten(inferred) == [output.shape for output in tf.nest.flatten(call(name))]
 
 
 # Ops that check on behalf of a public function use its name for the argument.
 PUBLIC_NAMES = {"values": "features", "points": "positions", "neighbors": "indices"}
+ANY_RANK = {("cumsum", "x"), ("cumsum-packed", "x"), ("one_hot", "indices")}
 
 
 @calls
 def test_wrong_rank(name):
     for key, value in arrays(name).items():
+        if (name, key) in ANY_RANK:
+            continue
         message = f"({key}|{PUBLIC_NAMES.get(key, key)}).* must have shape"
         for wrong in [value[None, None], *([value.flat[0]] if value.ndim else [])]:
             with pytest.raises(Invalid, match=message):
@@ -121,6 +136,11 @@ FREE_AXES = {
     "invert_neighbors": "points:1 points:2 neighbors:1 neighbors:2",
     "invert_neighbors-ragged": "points:1 points:2 neighbors:0 neighbor_splits:1",
     "check_row_splits": "values:1 row_splits:0",
+    "cumsum": "x:0 x:1 x:2",
+    "cumsum-packed": "x:1 row_splits:0",
+    "one_hot": "indices:0 indices:1 indices:2",
+    "permute": "x:0 x:1 x:2 x:3",
+    "knn_bruteforce": "position:0 position:1 position:2",
 }
 FREE_AXES["flex_pool_winners"] = FREE_AXES["flex_pool"]
 FREE_AXES["flex_pool_winners-ragged"] = FREE_AXES["flex_pool-ragged"]
@@ -158,8 +178,9 @@ def test_all_inputs_empty_along_one_dimension(backend, name):
 
 def inputs_named(*keys):
     pairs = [(name, key) for name in CALLS for key in keys if key in arrays(name)]
-    # The transpose reads only the inverse of its lists.
-    pairs = [pair for pair in pairs if pair != ("flex_conv_transpose", "neighbors")]
+    # The transpose reads only the inverse of its lists, and no label is bad.
+    unchecked = {("flex_conv_transpose", "neighbors"), ("one_hot", "indices")}
+    pairs = [pair for pair in pairs if pair not in unchecked]
     return pytest.mark.parametrize(("name", "key"), pairs)
 
 
@@ -206,6 +227,21 @@ def test_winners_that_name_no_point_pass_no_gradient(backend):
         ("flex_pool", {"reduction": "min"}, "'reduction'"),
         ("flex_pool", {"ragged": True}, "neighbors must have shape"),
         ("invert_neighbors-ragged", {"by_slot": True}, "by_slot needs dense lists"),
+        ("cumsum", {"axis": 3}, r"axis must be in \[-3, 3\) for x of shape \[2, 6, 3\], got 3"),
+        ("cumsum", {"axis": -(2**63)}, "axis must be in"),
+        ("cumsum", {"packed": True}, "row_splits must have shape"),
+        ("one_hot", {"axis": -5}, r"axis must be in \[-4, 4\)"),
+        ("one_hot", {"axis": 2**32}, "axis must be in"),
+        ("one_hot", {"depth": -(2**63)}, "depth must be at least 1"),
+        ("one_hot", {"depth": 2**63 - 1}, "too large to address"),
+        ("permute", {"layout": ""}, "layout must be 4 different capital letters, got ''"),
+        ("permute", {"layout": "ABCDE"}, "layout must be 4 different"),
+        ("permute", {"layout": "AACD", "output_layout": "AACD"}, "layout must be 4 different"),
+        ("permute", {"layout": "abcd", "output_layout": "abcd"}, "layout must be 4 different"),
+        ("permute", {"output_layout": "ABC"}, "output_layout must be a permutation of ABCD"),
+        ("permute", {"output_layout": "ABCC"}, "output_layout must be a permutation"),
+        ("knn_bruteforce", {"K": 0}, "'K'"),
+        ("knn_bruteforce", {"K": 2**31}, "K must be in"),
     ],
 )
 def test_bad_attribute(name, changes, message):
@@ -218,3 +254,6 @@ def test_sizes_that_only_empty_tensors_can_have():
         call("flex_pool", features=tf.zeros((B, 2**31, 0)))
     with pytest.raises(Invalid, match="too large to address"):
         call("flex_pool", features=tf.zeros((0, 2**40)), neighbors=tf.zeros((2**30, 0), tf.int32))
+    with pytest.raises(Invalid, match="too large to address"):
+        call("permute", x=tf.zeros((0, 2**40, 1, 2**40)))
+    assert call("cumsum", x=tf.zeros((0, 2**40, 2**40)), axis=0).shape == (0, 2**40, 2**40)

@@ -41,6 +41,18 @@ OPS = {
     "Group": ("values:T indices:int32 fill_value:T", "output:T", "T"),
     "InvertNeighbors": (f"points:T {LISTS}", INVERSE, "ragged=False by_slot=False T"),
     "CheckRowSplits": ("values:T row_splits:int64", "checked:int64", "T"),
+    "Cumsum": (
+        "x:T row_splits:int64",
+        "output:T",
+        "axis=0 exclusive=False reverse=False packed=False T",
+    ),
+    "OneHot": ("indices:I depth:int64 on_value:T off_value:T", "output:T", "axis=-1 T I"),
+    "Permute": ("x:T", "output:T", "layout output_layout T"),
+    "KnnBruteforce": (
+        "position:T",
+        "indices:int32 distances:T timings:T",
+        "K return_timings=False T",
+    ),
 }
 CONV_CONFIG = (
     "filters activation use_bias normalize offset_scale kernel_initializer bias_initializer "
@@ -53,6 +65,20 @@ CONFIGS = {
     "FlexPool": "reduction",
     "Group": "fill_value",
     "GlobalPool": "reduction",
+    "Cumsum": "axis exclusive reverse",
+    "OneHot": "depth on_value off_value axis",
+    "FilterEncode": "layout",
+    "FilterDecode": "layout",
+}
+CONV_CONFIG_OF_2018 = (
+    "filters activation kernel_initializer position_bias_initializer features_bias_initializer "
+    "use_feature_bias data_format"
+)
+CONFIGS_OF_2018 = {
+    "KnnBruteforce": "k data_format",
+    "FlexPooling": "data_format",
+    "FlexConvolution": CONV_CONFIG_OF_2018,
+    "FlexConvolutionTranspose": CONV_CONFIG_OF_2018,
 }
 
 
@@ -70,7 +96,7 @@ def describe_attribute(attribute):
 @pytest.mark.parametrize("name", OPS)
 def test_op(name):
     inputs, outputs, attributes = OPS[name]
-    op = op_def_registry.get(f"Flexops>{name}")
+    op = op_def_registry.get(name if name == "KnnBruteforce" else f"Flexops>{name}")
     assert describe_arguments(op.input_arg) == inputs
     assert describe_arguments(op.output_arg) == outputs
     assert set(map(describe_attribute, op.attr)) == set(attributes.split())
@@ -82,6 +108,14 @@ def test_layer_name_and_config(name):
     assert keras.saving.get_registered_object(f"tf_flexops>{name}") is getattr(fx.layers, name)
     keys = LAYER_CASES[name].make().get_config().keys()
     assert keys == {"name", "trainable", "dtype", *CONFIGS[name].split()}
+
+
+@pytest.mark.parametrize("name", CONFIGS_OF_2018)
+def test_layer_name_and_config_of_2018(name):
+    kind = getattr(fx.compat.layers, name)
+    assert keras.saving.get_registered_object(f"tf_flexops.compat>{name}") is kind
+    keys = (kind() if name == "FlexPooling" else kind(4)).get_config().keys()
+    assert keys == {"name", "trainable", "dtype", *CONFIGS_OF_2018[name].split()}
 
 
 @pytest.mark.parametrize("name", LAYER_CASES)

@@ -15,12 +15,16 @@ needs_cuda = pytest.mark.skipif(not fx.built_with_cuda(), reason="built without 
 
 OPS = sorted(
     {kernel.op for kernel in kernels.get_all_registered_kernels().kernel if "Flexops>" in kernel.op}
+    | {"KnnBruteforce"}
 )
 # Everything else, and so every neighbour list, stays on the device.
 IN_HOST_MEMORY = {
     "Flexops>Knn": {"radius", "row_splits", "query_row_splits"},
     "Flexops>Group": {"fill_value"},
     "Flexops>CheckRowSplits": {"row_splits", "checked"},
+    "Flexops>Cumsum": {"row_splits"},
+    "Flexops>OneHot": {"depth", "on_value", "off_value"},
+    "KnnBruteforce": {"timings"},
 }
 SOURCES = sorted(ROOT.glob("cc/kernels/*/*.cu"))
 
@@ -111,6 +115,11 @@ def test_kernels_use_no_atomics():
         "MaxGradReducer<float>",
         "PullReducer<float,",
         "CopyQuad<unsigned int>",
+        "ChunkTotalsKernel<float,",
+        "ChunkSumsKernel<float,",
+        "OneHotQuad<unsigned int>",
+        "TransposeKernel<unsigned int>",
+        "CopyRunQuad<unsigned int>",
     ],
 )
 def test_float32_kernels_stay_in_registers(kernel):
