@@ -12,11 +12,11 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 import tensorflow as tf
 
 import tf_flexops as fx
-from benchmarks import harness, neighborhoods, scaling, search
+from benchmarks import harness, neighborhoods, scaling, search, tensors
 
 
 def all_cases() -> list[harness.Case]:
-    cases = search.CASES + neighborhoods.CASES
+    cases = search.CASES + neighborhoods.CASES + tensors.CASES
     if fx.simd_level() != "avx512":
         return cases
     return cases + [
