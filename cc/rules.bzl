@@ -15,6 +15,7 @@ COPTS = [
 # Every library that `kernel` defines.
 KERNELS = [
     "//cc/kernels/common:invert",
+    "//cc/kernels/cumsum:cumsum",
     "//cc/kernels/flex_conv:flex_conv",
     "//cc/kernels/flex_pool:flex_pool",
     "//cc/kernels/group:group",
@@ -23,6 +24,8 @@ KERNELS = [
     "//cc/kernels/normals:normals",
     "//cc/kernels/sample:sample",
     "//cc/kernels/voxel:voxel",
+    "//cc/kernels/one_hot:one_hot",
+    "//cc/kernels/permute:permute",
 ]
 
 _NVCC_FLAGS = [

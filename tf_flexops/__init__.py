@@ -1,11 +1,15 @@
 """Fast, exact TensorFlow ops and Keras layers for deep learning on large point clouds."""
 
-from tf_flexops import layers
+from tf_flexops import compat, layers
 from tf_flexops._library import built_with_cuda, library_path, simd_level
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
 from tf_flexops.ops.geometry import chamfer_distance, estimate_normals
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.interpolation import knn_interpolate
+from tf_flexops.ops.cumsum import cumsum
+from tf_flexops.ops.grouping import group
+from tf_flexops.ops.layouts import filter_decode, filter_encode
+from tf_flexops.ops.one_hot import one_hot
 from tf_flexops.ops.packing import pack
 from tf_flexops.ops.pooling import flex_pool, global_pool
 from tf_flexops.ops.sampling import farthest_point_sample, inverse_density_sample
@@ -21,6 +25,10 @@ __all__ = [
     "chamfer_distance",
     "estimate_normals",
     "farthest_point_sample",
+    "compat",
+    "cumsum",
+    "filter_decode",
+    "filter_encode",
     "flex_conv",
     "flex_conv_transpose",
     "flex_pool",
@@ -31,6 +39,7 @@ __all__ = [
     "knn_interpolate",
     "layers",
     "library_path",
+    "one_hot",
     "pack",
     "simd_level",
     "voxel_downsample",

@@ -5,10 +5,14 @@ from tf_flexops.layers.grouping import Group
 from tf_flexops.layers.pooling import FlexPool, GlobalPool
 from tf_flexops.layers.sampling import Downsample, KNNInterpolate, VoxelDownsample
 from tf_flexops.layers.search import KNN
+from tf_flexops.layers.tensors import Cumsum, FilterDecode, FilterEncode, OneHot
 
 __all__ = [
     "KNN",
     "Downsample",
+    "Cumsum",
+    "FilterDecode",
+    "FilterEncode",
     "FlexConv",
     "FlexConvTranspose",
     "FlexPool",
@@ -16,4 +20,5 @@ __all__ = [
     "Group",
     "KNNInterpolate",
     "VoxelDownsample",
+    "OneHot",
 ]
