@@ -246,6 +246,18 @@ def test_one_bad_index_among_many(simd_level, position):
         fx.group(floats(1), indices)
 
 
+@pytest.mark.parametrize(
+    ("depth", "error", "message"),
+    [
+        (2**45, Invalid, "is too large to address"),
+        (2**45 - 1, tf.errors.ResourceExhaustedError, r"needs \d+ bytes, and this machine has"),
+    ],
+)
+def test_an_output_that_cannot_fit_is_refused_before_it_is_allocated(depth, error, message):
+    with tf.device("/CPU:0"), pytest.raises(error, match=rf"shape \[1, {depth}\] {message}"):
+        fx.one_hot([0], depth)
+
+
 def test_an_index_cannot_reach_the_next_cloud(simd_level):
     with pytest.raises(Invalid, match=r"neighbors must be -1 or in \[0, 5\), got 5"):
         fx.flex_pool(floats(2, 5, 1), [[[5]], [[0]]])

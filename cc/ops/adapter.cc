@@ -1,5 +1,7 @@
 #include "cc/ops/adapter.h"
 
+#include <sys/sysinfo.h>
+
 #include <deque>
 
 #include "absl/strings/cord.h"
@@ -47,22 +49,40 @@ std::vector<Shape> InputShapes(tf::OpKernelContext* context) {
   return shapes;
 }
 
+// TensorFlow's own check lets the size in bytes overflow, and its allocator retries for ten
+// seconds before it gives up on a size that no wait could make room for.
+absl::Status CheckOutputBytes(const std::vector<int64_t>& sizes, int64_t width, bool on_host) {
+  constexpr int64_t kAddressableBytes = int64_t{1} << 47, kPlausibleBytes = int64_t{1} << 32;
+  const auto output = [&] {
+    return absl::StrCat("an output of shape [", absl::StrJoin(sizes, ", "), "]");
+  };
+  int64_t bytes = width;
+  bool overflow = false;
+  for (int64_t size : sizes) overflow |= __builtin_mul_overflow(bytes, size, &bytes);
+  if (overflow || bytes >= kAddressableBytes) {
+    return absl::InvalidArgumentError(output() + " is too large to address");
+  }
+  struct sysinfo machine;
+  if (on_host && bytes > kPlausibleBytes && sysinfo(&machine) == 0) {
+    const int64_t memory = (machine.totalram + machine.totalswap) * machine.mem_unit;
+    if (bytes > memory) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          output(), " needs ", bytes, " bytes, and this machine has ", memory, " of memory"));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status AllocateOutputs(tf::OpKernelContext* context, bool on_host, Call& call) {
   for (int i = 0; i < context->num_outputs(); ++i) {
     const std::vector<int64_t>& sizes = *call.rule.outputs()[i];
-    // TensorFlow's own check lets the size in bytes overflow.
-    int64_t bytes = tf::DataTypeSize(context->expected_output_dtype(i));
-    for (int64_t size : sizes) {
-      if (__builtin_mul_overflow(bytes, size, &bytes)) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            "an output of shape [", absl::StrJoin(sizes, ", "), "] is too large to address"));
-      }
-    }
+    const int64_t width = tf::DataTypeSize(context->expected_output_dtype(i));
+    TF_RETURN_IF_ERROR(CheckOutputBytes(sizes, width, on_host));
     tf::TensorShape shape;
     TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(sizes, &shape));
     tf::Tensor* output;
     TF_RETURN_IF_ERROR(context->allocate_output(i, shape, &output));
-    if (on_host) AdviseHugePages(output->data(), bytes);
+    if (on_host) AdviseHugePages(output->data(), output->TotalBytes());
     call.outputs.push_back(BufferOf(*output));
   }
   return absl::OkStatus();
