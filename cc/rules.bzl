@@ -19,6 +19,7 @@ KERNELS = [
     "//cc/kernels/flex_pool:flex_pool",
     "//cc/kernels/group:group",
     "//cc/kernels/knn:knn",
+    "//cc/kernels/resize:resize",
 ]
 
 _NVCC_FLAGS = [

@@ -6,6 +6,7 @@ from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.packing import pack
 from tf_flexops.ops.pooling import flex_pool, global_pool
+from tf_flexops.ops.resize import resize
 from tf_flexops.ops.search import Neighbors, knn
 
 __version__ = "0.1.0"
@@ -22,5 +23,6 @@ __all__ = [
     "layers",
     "library_path",
     "pack",
+    "resize",
     "simd_level",
 ]

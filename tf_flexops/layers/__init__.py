@@ -3,6 +3,7 @@
 from tf_flexops.layers.convolution import FlexConv, FlexConvTranspose
 from tf_flexops.layers.grouping import Group
 from tf_flexops.layers.pooling import FlexPool, GlobalPool
+from tf_flexops.layers.resize import Resize
 from tf_flexops.layers.search import KNN
 
-__all__ = ["KNN", "FlexConv", "FlexConvTranspose", "FlexPool", "GlobalPool", "Group"]
+__all__ = ["KNN", "FlexConv", "FlexConvTranspose", "FlexPool", "GlobalPool", "Group", "Resize"]

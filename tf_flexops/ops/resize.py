@@ -1,0 +1,169 @@
+"""Resizing range images and bird's-eye maps."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_flexops._library import raw_ops
+from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._arguments import TensorLike
+
+METHODS = ("nearest", "bilinear", "bicubic")
+COORDINATE_MODES = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+)
+NEAREST_MODES = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+DATA_FORMATS = ("channels_last", "channels_first")
+
+_CHOICES = {
+    "method": METHODS,
+    "coordinate_mode": COORDINATE_MODES,
+    "nearest_mode": NEAREST_MODES,
+    "data_format": DATA_FORMATS,
+}
+_FLAGS = ("antialias", "exclude_outside")
+
+
+def check_attributes(size: Any, scales: Any, **attributes: Any) -> dict[str, Any]:
+    """Checks the modes and flags, and returns them as plain Python values."""
+    if (size is None) == (scales is None):
+        given = "neither" if size is None else "both"
+        raise ValueError(f"exactly one of size and scales must be given, got {given}")
+    for name, choices in _CHOICES.items():
+        arguments.check_choice(name, attributes[name], choices)
+    for name in _FLAGS:
+        # ONNX's attributes are 0 and 1.
+        flag = attributes[name]
+        if not isinstance(flag, int | np.integer | np.bool_) or flag not in (0, 1):
+            raise TypeError(f"{name} must be True or False, got {flag!r}")
+        attributes[name] = bool(flag)
+    if attributes["antialias"] and attributes["method"] == "nearest":
+        raise ValueError("antialias needs method 'bilinear' or 'bicubic', got 'nearest'")
+    return attributes
+
+
+def _as_numbers(name: str, value: TensorLike, hint: tf.DType) -> tf.Tensor:
+    try:
+        return arguments.as_tensor(name, value, hint)
+    except OverflowError:
+        raise ValueError(f"{name} must fit in {hint.name}, got {value}") from None
+
+
+def _as_float64(name: str, value: TensorLike) -> tf.Tensor:
+    tensor = _as_numbers(name, value, tf.float64)
+    if not (tensor.dtype.is_floating or tensor.dtype.is_integer):
+        raise TypeError(f"{name} must be real, got {tensor.dtype.name}")
+    return tensor if tensor.dtype == tf.float64 else tf.cast(tensor, tf.float64)
+
+
+def _as_size(size: TensorLike) -> tf.Tensor:
+    tensor = _as_numbers("size", size, tf.int64)
+    # With a GPU, casting int32 would take it to the device and back.
+    return tensor if tensor.dtype == tf.int32 else arguments.as_integers("size", tensor, tf.int64)
+
+
+def resize(
+    images: TensorLike,
+    size: TensorLike | None = None,
+    *,
+    scales: TensorLike | None = None,
+    method: str = "bilinear",
+    coordinate_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_ceil",
+    cubic_coeff: float = -0.75,
+    antialias: bool = False,
+    exclude_outside: bool = False,
+    offsets: TensorLike | None = None,
+    data_format: str = "channels_last",
+) -> tf.Tensor:
+    """Resizes images as ONNX's Resize does, with the defaults of `tf.image.resize`.
+
+    >>> resize([[[[0.0], [10.0]]]], (1, 4)).numpy().ravel().tolist()
+    [0.0, 2.5, 7.5, 10.0]
+
+    Args:
+        images: `[B, H, W, C]`, or `[B, C, H, W]`; floats, or for "nearest" also integers or
+            booleans.
+        size: the result's (height, width).
+        scales: instead of `size`, factors for (height, width). A length becomes
+            floor(length * scale), in float64.
+        method: "nearest", "bilinear" or "bicubic".
+        coordinate_mode: where an output pixel lies in the source: "half_pixel",
+            "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric" or
+            "tf_half_pixel_for_nn".
+        nearest_mode: how "nearest" rounds: "floor", "ceil", "round_prefer_floor" or
+            "round_prefer_ceil".
+        cubic_coeff: the parameter of the bicubic filter.
+        antialias: widens the filter along an axis that shrinks. Not for "nearest".
+        exclude_outside: gives pixels beyond the edge no weight, instead of the edge's value.
+        offsets: (height, width), added to the source coordinate.
+        data_format: "channels_last" or "channels_first".
+
+    Returns:
+        Images of the same type and layout. Differentiable in `images`, to any order.
+    """
+    attributes = check_attributes(
+        size,
+        scales,
+        method=method,
+        coordinate_mode=coordinate_mode,
+        nearest_mode=nearest_mode,
+        antialias=antialias,
+        exclude_outside=exclude_outside,
+        data_format=data_format,
+    )
+    images = arguments.as_tensor("images", images, None if method == "nearest" else tf.float32)
+    dtype = images.dtype
+    if dtype not in arguments.FLOAT_TYPES:
+        if not (dtype.is_integer or dtype.is_bool):
+            raise TypeError(f"images must be floats, integers or booleans, got {dtype.name}")
+        if method != "nearest":
+            raise TypeError(f"images must be floats unless method is 'nearest', got {dtype.name}")
+    by_scales = size is None
+    size = _as_size((0, 0) if by_scales else size)
+    with arguments.shape_errors():
+        output = raw_ops.flexops_resize(
+            images,
+            size,
+            _as_float64("scales", scales if by_scales else (0, 0)),
+            _as_float64("offsets", (0, 0) if offsets is None else offsets),
+            _as_float64("cubic_coeff", cubic_coeff),
+            by_scales=by_scales,
+            **attributes,
+        )
+    if not (by_scales or tf.executing_eagerly()):
+        # The library's rule sees `size` only if both lengths are constant.
+        known = tf.get_static_value(size, partial=True)
+        if known is not None:
+            lengths = [None if length is None or length < 1 else length for length in known]
+            first = data_format == "channels_first"
+            output.set_shape([None, None, *lengths] if first else [None, *lengths, None])
+    return output
+
+
+def _attributes_of(op: tf.Operation) -> dict[str, Any]:
+    return {name: op.get_attr(name) for name in ("by_scales", *_CHOICES, *_FLAGS)}
+
+
+@tf.RegisterGradient("Flexops>Resize")
+def _resize_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor | None]:
+    images, *shared = op.inputs
+    if not images.dtype.is_floating:
+        return [None] * 5
+    shape = tf.shape(images, tf.int64)
+    images_grad = raw_ops.flexops_resize_grad(output_grad, *shared, shape, **_attributes_of(op))
+    images_grad.set_shape(images.shape)
+    return [images_grad, None, None, None, None]
+
+
+@tf.RegisterGradient("Flexops>ResizeGrad")
+def _resize_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor | None]:
+    """Both ops are linear, and each is the other's transpose."""
+    _, *shared, _ = op.inputs
+    return [raw_ops.flexops_resize(upstream, *shared, **_attributes_of(op)), *[None] * 5]
