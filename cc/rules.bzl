@@ -22,10 +22,11 @@ KERNELS = [
     "//cc/kernels/interpolate:interpolate",
     "//cc/kernels/knn:knn",
     "//cc/kernels/normals:normals",
-    "//cc/kernels/sample:sample",
-    "//cc/kernels/voxel:voxel",
     "//cc/kernels/one_hot:one_hot",
     "//cc/kernels/permute:permute",
+    "//cc/kernels/resize:resize",
+    "//cc/kernels/sample:sample",
+    "//cc/kernels/voxel:voxel",
 ]
 
 _NVCC_FLAGS = [

@@ -1,17 +1,17 @@
 """Fast, exact TensorFlow ops and Keras layers for deep learning on large point clouds."""
 
-from tf_flexops import compat, layers
+from tf_flexops import compat, io, layers
 from tf_flexops._library import built_with_cuda, library_path, simd_level
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
+from tf_flexops.ops.cumsum import cumsum
 from tf_flexops.ops.geometry import chamfer_distance, estimate_normals
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.interpolation import knn_interpolate
-from tf_flexops.ops.cumsum import cumsum
-from tf_flexops.ops.grouping import group
 from tf_flexops.ops.layouts import filter_decode, filter_encode
 from tf_flexops.ops.one_hot import one_hot
 from tf_flexops.ops.packing import pack
 from tf_flexops.ops.pooling import flex_pool, global_pool
+from tf_flexops.ops.resize import resize
 from tf_flexops.ops.sampling import farthest_point_sample, inverse_density_sample
 from tf_flexops.ops.search import Neighbors, knn
 from tf_flexops.ops.voxels import Voxels, voxel_downsample
@@ -23,10 +23,10 @@ __all__ = [
     "Voxels",
     "built_with_cuda",
     "chamfer_distance",
-    "estimate_normals",
-    "farthest_point_sample",
     "compat",
     "cumsum",
+    "estimate_normals",
+    "farthest_point_sample",
     "filter_decode",
     "filter_encode",
     "flex_conv",
@@ -35,12 +35,14 @@ __all__ = [
     "global_pool",
     "group",
     "inverse_density_sample",
+    "io",
     "knn",
     "knn_interpolate",
     "layers",
     "library_path",
     "one_hot",
     "pack",
+    "resize",
     "simd_level",
     "voxel_downsample",
 ]

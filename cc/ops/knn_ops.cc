@@ -3,6 +3,7 @@
 #include "cc/kernels/knn/knn.h"
 #include "cc/kernels/permute/permute.h"
 #include "cc/ops/adapter.h"
+#include "cc/ops/cloud_inputs.h"
 #include "cc/ops/list_inputs.h"
 #include "xla/stream_executor/stream.h"
 
@@ -25,19 +26,16 @@ struct KnnOp {
   }
 
   void Shapes(ShapeRule& rule) const {
-    const auto cloud = [&](Dims dims) {
-      if (!packed) dims.insert(dims.begin(), "B?");
-      return dims;
-    };
     if (k < 1 || k > INT32_MAX) rule.Fail(InvalidArgument("k must be in [1, 2^31), got ", k));
     rule.Set("k", k);
-    rule.Input(kPoints, packed ? "points with row_splits" : "points", cloud({"N", "D"}));
-    if (!self_query) rule.Input(kQueries, "queries", cloud({"M", "D"}));
+    rule.Input(kPoints, packed ? "points with row_splits" : "points",
+               CloudDims(packed, {"N", "D"}));
+    if (!self_query) rule.Input(kQueries, "queries", CloudDims(packed, {"M", "D"}));
     rule.Input(kRadius, "radius", {});
     if (packed) rule.Input(kRowSplits, "row_splits", {"B+1"});
     if (packed && !self_query) rule.Input(kQueryRowSplits, "query_row_splits", {"B+1"});
-    rule.Output(cloud({self_query ? "N" : "M", "k"}));
-    rule.Output(cloud({self_query ? "N" : "M", "k"}));
+    rule.Output(CloudDims(packed, {self_query ? "N" : "M", "k"}));
+    rule.Output(CloudDims(packed, {self_query ? "N" : "M", "k"}));
   }
 
   template <typename T, typename Device>
@@ -45,25 +43,15 @@ struct KnnOp {
     const T radius = *call.In<T>(kRadius);
     if (!(radius >= 0)) return InvalidArgument("radius must be 0 or more, got ", radius);
     Clouds<T> points, queries;
-    FLEXOPS_RETURN_IF_ERROR(ReadClouds(call, kPoints, kRowSplits, "row_splits", "N", points));
+    FLEXOPS_RETURN_IF_ERROR(
+        ReadClouds(call, packed, kPoints, kRowSplits, "row_splits", "N", points));
     queries = points;
     if (!self_query) {
       FLEXOPS_RETURN_IF_ERROR(
-          ReadClouds(call, kQueries, kQueryRowSplits, "query_row_splits", "M", queries));
+          ReadClouds(call, packed, kQueries, kQueryRowSplits, "query_row_splits", "M", queries));
     }
     return Knn<Device, T>()(device, {points, queries, self_query, call["D"], k, radius, method,
                                      call.Out<int32_t>(0), call.Out<T>(1)});
-  }
-
-  template <typename T>
-  Status ReadClouds(const Call& call, int input, int splits, const char* splits_name,
-                    const char* size, Clouds<T>& clouds) const {
-    if (!packed) {
-      clouds = {call.In<T>(input), call["B?"], call[size], nullptr};
-      return {};
-    }
-    clouds = {call.In<T>(input), call["B"], 0, call.In<int64_t>(splits)};
-    return CheckRowSplits(splits_name, clouds.splits, clouds.count + 1, call[size]);
   }
 
   int64_t k;

@@ -3,14 +3,15 @@
 from tf_flexops.layers.convolution import FlexConv, FlexConvTranspose
 from tf_flexops.layers.grouping import Group
 from tf_flexops.layers.pooling import FlexPool, GlobalPool
+from tf_flexops.layers.resize import Resize
 from tf_flexops.layers.sampling import Downsample, KNNInterpolate, VoxelDownsample
 from tf_flexops.layers.search import KNN
 from tf_flexops.layers.tensors import Cumsum, FilterDecode, FilterEncode, OneHot
 
 __all__ = [
     "KNN",
-    "Downsample",
     "Cumsum",
+    "Downsample",
     "FilterDecode",
     "FilterEncode",
     "FlexConv",
@@ -19,6 +20,7 @@ __all__ = [
     "GlobalPool",
     "Group",
     "KNNInterpolate",
-    "VoxelDownsample",
     "OneHot",
+    "Resize",
+    "VoxelDownsample",
 ]

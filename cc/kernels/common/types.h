@@ -5,6 +5,12 @@
 #include <limits>
 #include <type_traits>
 
+#ifdef __CUDACC__
+#define FLEXOPS_HOST_DEVICE __host__ __device__
+#else
+#define FLEXOPS_HOST_DEVICE
+#endif
+
 namespace flexops {
 
 // Storage only: kernels widen these to float.

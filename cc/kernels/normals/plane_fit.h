@@ -6,12 +6,6 @@
 
 #include "cc/kernels/normals/normals.h"
 
-#ifdef __CUDACC__
-#define FLEXOPS_HOST_DEVICE __host__ __device__
-#else
-#define FLEXOPS_HOST_DEVICE
-#endif
-
 namespace flexops {
 
 struct Vector3 {
