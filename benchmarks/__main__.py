@@ -12,11 +12,11 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 import tensorflow as tf
 
 import tf_flexops as fx
-from benchmarks import harness, neighborhoods, scaling, search, tensors
+from benchmarks import geometry, harness, neighborhoods, resize, scaling, search, tensors
 
 
 def all_cases() -> list[harness.Case]:
-    cases = search.CASES + neighborhoods.CASES + tensors.CASES
+    cases = search.CASES + neighborhoods.CASES + geometry.CASES + resize.CASES + tensors.CASES
     if fx.simd_level() != "avx512":
         return cases
     return cases + [
@@ -44,13 +44,12 @@ def main() -> None:
                 print(harness.measure(case), flush=True)
             except FileNotFoundError as error:
                 print(f"| {case.name} | skipped: no {error.filename} |")
-    if pattern.search("scaling"):
-        print(f"\n{scaling.HEADER}")
-        try:
-            for row in scaling.rows():
-                print(row, flush=True)
-        except FileNotFoundError as error:
-            print(f"| The real scans | skipped: no {error.filename} |")
+    print(f"\n{scaling.HEADER}")
+    try:
+        for row in scaling.rows(pattern):
+            print(row, flush=True)
+    except FileNotFoundError as error:
+        print(f"| The real scans | skipped: no {error.filename} |")
 
 
 if __name__ == "__main__":

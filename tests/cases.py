@@ -82,6 +82,32 @@ def _layout(rng, n, dtype):
     return partial(fx.filter_encode, layout="IOWH"), {"x": normal(rng, (n, 2, 1, 3), dtype)}
 
 
+def _resize(rng, n, dtype, shape=(1, 4, 2), **options):
+    return partial(fx.resize, **options), {"images": normal(rng, (shape[0], n, *shape[1:]), dtype)}
+
+
+def _two_clouds(rng, n, dtype, names, splits, batch, packed):
+    dtype = "float64" if dtype == "float64" else "float32"
+    inputs = {
+        name: normal(rng, (*batch, size, 3), dtype)
+        for name, size in zip(names, (n, n - 2), strict=True)
+    }
+    if packed:
+        inputs |= dict(zip(splits, np.int64([[0, 2, 2, n], [0, 1, 2, n - 2]]), strict=True))
+    return inputs
+
+
+def _interpolate(rng, n, dtype, batch=(), packed=False):
+    names, splits = ("positions", "query_positions"), ("row_splits", "query_row_splits")
+    inputs = _two_clouds(rng, n, dtype, names, splits, batch, packed)
+    return fx.knn_interpolate, inputs | {"features": normal(rng, (*batch, n, 2), dtype)}
+
+
+def _chamfer(rng, n, dtype, batch=(), packed=False):
+    splits = "a_row_splits", "b_row_splits"
+    return fx.chamfer_distance, _two_clouds(rng, n, dtype, "ab", splits, batch, packed)
+
+
 CASES = {
     "knn": _knn,
     "knn-radius": partial(_knn, radius=1.5),
@@ -100,6 +126,20 @@ CASES = {
     "cumsum-packed": partial(_cumsum, row=(3,), packed=True, exclusive=True, reverse=True),
     "one_hot": _one_hot,
     "filter_encode": _layout,
+    "resize": partial(_resize, size=(5, 7)),
+    "resize-nearest": partial(_resize, scales=(1.5, 0.6), method="nearest"),
+    "resize-bicubic-channels-first": partial(
+        _resize,
+        shape=(2, 5, 3),
+        size=(2, 4),
+        method="bicubic",
+        antialias=True,
+        data_format="channels_first",
+    ),
+    "knn_interpolate": partial(_interpolate, batch=(2,)),
+    "knn_interpolate-packed": partial(_interpolate, packed=True),
+    "chamfer_distance": partial(_chamfer, batch=(2,)),
+    "chamfer_distance-packed": partial(_chamfer, packed=True),
 }
 for _name, _transpose in [("flex_conv", False), ("flex_conv_transpose", True)]:
     _make = partial(_conv, transpose=_transpose)

@@ -56,7 +56,7 @@ def apply(layer, inputs):
     return layer(listed, **keywords)
 
 
-_ORDER = ("features", "coarse", "positions", "neighbors", "strided", "queries", "maps")
+_ORDER = ("features", "coarse", "positions", "neighbors", "strided", "queries", "maps", "values")
 
 
 def tensors(batch, n, position_type):
@@ -76,6 +76,7 @@ def tensors(batch, n, position_type):
         "row_splits": np.int64([0, 6, 6, n]),
         "query_row_splits": np.int64([0, 2, 3, m]),
         "maps": (origin + rng.normal(size=(2, n, 4, 3))).astype(position_type),
+        "values": normal(rng, (*batch, n, 5)),  # features, for a layer that takes them last
     }
 
 
@@ -99,6 +100,27 @@ def _convolve(layer, positions, features=None, coarse=None, queries=None, **list
 def _global_pool(layer, features, positions, row_splits=None):
     features, mask = tf.cast(features, layer.compute_dtype), references.is_real(positions)
     return fx.global_pool(features, layer.reduction, mask=mask, row_splits=row_splits)
+
+
+def _downsample(layer, positions, row_splits=None):
+    sizes = np.diff(row_splits) if row_splits is not None else positions.shape[-2]
+    counts = np.ceil(layer.ratio * sizes).astype(np.int64)
+    if layer.method == "farthest":
+        indices = fx.farthest_point_sample(positions, counts, row_splits=row_splits)
+    else:
+        indices = fx.inverse_density_sample(positions, counts, seed=[layer.seed, -1])
+    splits = [] if row_splits is None else [np.cumsum([0, *counts])]
+    return fx.group(positions, indices, np.nan), indices, *splits
+
+
+def _voxels(layer, positions, values, row_splits):
+    features = tf.cast(values, layer.compute_dtype)
+    return fx.voxel_downsample(positions, 0.5, features=features, row_splits=row_splits)
+
+
+def _interpolate(layer, features, positions, queries, **splits):
+    features = tf.cast(features, layer.compute_dtype)
+    return fx.knn_interpolate(features, positions, queries, layer.k, **splits)
 
 
 _FULL = {
@@ -172,6 +194,40 @@ LAYER_CASES = {
         "features positions row_splits",
         _global_pool,
         batch=(),
+    ),
+    "Downsample": LayerCase(
+        fx.layers.Downsample,
+        {"ratio": 0.25, "method": "inverse_density", "seed": 7},
+        "positions",
+        _downsample,
+    ),
+    "Downsample-packed": LayerCase(
+        fx.layers.Downsample, {"ratio": 0.5}, "positions row_splits", _downsample, batch=()
+    ),
+    "VoxelDownsample": LayerCase(
+        fx.layers.VoxelDownsample,
+        {"voxel_size": 0.5},
+        "positions values row_splits",
+        _voxels,
+        batch=(),
+    ),
+    "KNNInterpolate": LayerCase(
+        fx.layers.KNNInterpolate, {"k": 2}, "features positions queries", _interpolate
+    ),
+    "KNNInterpolate-packed": LayerCase(
+        fx.layers.KNNInterpolate,
+        {},
+        "features positions queries row_splits query_row_splits",
+        _interpolate,
+        batch=(),
+    ),
+    "Resize": LayerCase(
+        fx.layers.Resize,
+        {"scales": (0.5, 1.5), "method": "bicubic", "antialias": True, "offsets": (0.25, 0)},
+        "maps",
+        lambda _, maps: fx.resize(
+            maps, scales=(0.5, 1.5), method="bicubic", antialias=True, offsets=(0.25, 0)
+        ),
     ),
     "Cumsum": LayerCase(
         fx.layers.Cumsum,

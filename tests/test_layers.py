@@ -61,9 +61,12 @@ def test_output_shape(case):
     layer, inputs = case.make(), case.inputs()
     for tensors in (inputs, case.symbols()):
         listed, keywords = split_arguments({name: tuple(x.shape) for name, x in tensors.items()})
-        shapes = tf.nest.map_structure(lambda x: tuple(x.shape), apply(layer, tensors))
-        if case.layer is not fx.layers.GlobalPool:
-            keywords = {}  # no other output's shape depends on the splits
+        symbols = {name: keras.KerasTensor(x.shape, x.dtype) for name, x in tensors.items()}
+        # Some sizes depend on the data, and only symbolic outputs leave those open.
+        outputs = apply(layer, symbols if case.batch == () else tensors)
+        shapes = tf.nest.map_structure(lambda x: tuple(x.shape), outputs)
+        if case.layer in (fx.layers.KNN, fx.layers.KNNInterpolate, fx.layers.Cumsum):
+            keywords = {}  # their outputs' shapes do not depend on the splits
         keywords = {f"{name}_shape": shape for name, shape in keywords.items()}
         assert layer.compute_output_shape(listed, **keywords) == shapes
 
@@ -127,6 +130,20 @@ def test_mixed_precision_finds_the_neighbours_of_float32(policy):
     assert_array_equal(model.predict(points, verbose=0), fx.knn(points, 8).indices)
 
 
+def test_voxels_without_features_are_saved_and_exported(rng, tmp_path):
+    positions = keras.Input(batch_shape=(None, 3))
+    voxels = fx.layers.VoxelDownsample(0.5)(positions)
+    assert voxels.features is None
+    model, points = keras.Model(positions, voxels.points), rng.random((30, 3), np.float32)
+    expected = fx.voxel_downsample(points, 0.5).points
+    assert_same(model(points), expected)
+    model.save(tmp_path / "model.keras")
+    assert_same(keras.saving.load_model(tmp_path / "model.keras")(points), expected)
+    model.export(tmp_path / "exported", verbose=False)
+    exported = tf.saved_model.load(tmp_path / "exported")
+    assert_same(exported.serve(points), expected)
+
+
 def test_a_subclassed_model_that_narrows_positions_is_warned_of():
     class Careless(keras.Model):
         def call(self, positions):
@@ -151,6 +168,10 @@ def test_a_subclassed_model_that_narrows_positions_is_warned_of():
         (lambda: fx.layers.FlexPool("min"), ValueError, "reduction must be one of"),
         (lambda: fx.layers.GlobalPool("min"), ValueError, "reduction must be one of"),
         (lambda: fx.layers.Group("x"), TypeError, "fill_value must be a number"),
+        (lambda: fx.layers.Downsample(1.5), ValueError, "ratio must be above 0 and at most 1"),
+        (lambda: fx.layers.Downsample(1, "grid"), ValueError, "method must be one of"),
+        (lambda: fx.layers.VoxelDownsample(np.nan), ValueError, "voxel_size must be above 0"),
+        (lambda: fx.layers.KNNInterpolate(0), ValueError, "k must be at least 1"),
         (lambda: fx.layers.Cumsum(1.0), TypeError, "axis must be an integer"),
         (lambda: fx.layers.Cumsum(reverse="no"), TypeError, "reverse must be True or False"),
         (lambda: fx.layers.OneHot(0), ValueError, "depth must be at least 1"),

@@ -38,6 +38,14 @@ def valid_calls():
     distances = {"distances": np.ones((B, M, K), "f"), "distances_grad": normal(rng, (B, M, K))}
     winners = {"output_grad": at_queries, "winners": np.zeros((B, M, CIN), np.int32)}
     hot = {"depth": np.array(N), "on_value": np.ones((), "f"), "off_value": np.zeros((), "f")}
+    resizing = {"size": np.int32([M, K]), "scales": None, "offsets": np.zeros(2)}
+    resizing["cubic_coeff"] = np.array(-0.75)
+    images_shape = {"images_shape": np.int64([B, N, M, CIN])}
+    samples = {"num_samples": np.array(K), "row_splits": None}
+    packed_samples = {"num_samples": np.int64([3, 1]), "row_splits": packed["row_splits"]}
+    grid = {"voxel_size": np.ones((), "f"), "row_splits": packed["row_splits"]}
+    voxels = {"voxels": rng.integers(0, N, M, np.int32), "num_voxels": np.array(N)}
+    weighted = {"neighbors": neighbors, "weights": normal(rng, (B, M, K))}
     calls = {
         "knn": (search | {"row_splits": None, "query_row_splits": None}, {"k": K}),
         "knn-packed": (search | packed, {"k": K, "packed": True}),
@@ -58,6 +66,20 @@ def valid_calls():
         "cumsum-packed": ({"x": points[0], "row_splits": packed["row_splits"]}, {"packed": True}),
         "one_hot": ({"indices": neighbors} | hot, {"axis": 1}),
         "permute": ({"x": normal(rng, (B, N, M, K))}, {"layout": "ABCD", "output_layout": "DBAC"}),
+        "resize": ({"images": normal(rng, (B, N, M, CIN))} | resizing, {}),
+        "resize_grad": ({"output_grad": normal(rng, (B, M, K, CIN))} | resizing | images_shape, {}),
+        "farthest_point_sample": ({"points": points} | samples, {}),
+        "farthest_point_sample-packed": ({"points": points[0]} | packed_samples, {"packed": True}),
+        "highest_scores": ({"scores": rng.random((B, N))} | samples, {}),
+        "voxelize": ({"points": points[0]} | grid, {}),
+        "voxel_means": ({"features": at_queries[0]} | voxels, {}),
+        "weighted_sum": ({"features": at_points} | weighted, {}),
+        "weighted_sum_transpose": ({"features": at_queries} | weighted | invert(by_slot=True), {}),
+        "neighbor_dots": (
+            {"features": at_points, "neighbors": neighbors, "rows": at_queries},
+            {"W": tf.float32},
+        ),
+        "normals": ({"points": points, "neighbors": neighbors}, {}),
         "knn_bruteforce": ({"position": normal(rng, (B, D, N))}, {"K": K}),
     }
     for name, inputs in [
@@ -97,7 +119,8 @@ def test_every_op_is_covered():
 
 @calls
 def test_inferred_shapes_are_the_true_ones(backend, name):
-    inputs = {key: value for key, value in arrays(name).items() if key != "depth"}  # a constant
+    constants = ("depth", "size", "images_shape", "num_samples", "num_voxels")
+    inputs = {key: value for key, value in arrays(name).items() if key not in constants}
     inferred = traced(lambda **x: call(name, **x), inputs, "shape").output_shapes
     assert tf.nest.flatten(inferred) == [output.shape for output in tf.nest.flatten(call(name))]
 
@@ -140,6 +163,16 @@ FREE_AXES = {
     "cumsum-packed": "x:1 row_splits:0",
     "one_hot": "indices:0 indices:1 indices:2",
     "permute": "x:0 x:1 x:2 x:3",
+    "resize": "images:0 images:1 images:2 images:3",
+    "farthest_point_sample": "points:0 points:1 points:2",
+    "farthest_point_sample-packed": "points:1",
+    "highest_scores": "scores:0 scores:1",
+    "voxelize": "points:1 row_splits:0",
+    "voxel_means": "features:1",
+    "weighted_sum": "features:1 features:2",
+    "weighted_sum_transpose": "features:2 inverse:0 inverse_splits:1",
+    "neighbor_dots": "features:1",
+    "normals": "points:1 neighbors:1 neighbors:2",
     "knn_bruteforce": "position:0 position:1 position:2",
 }
 FREE_AXES["flex_pool_winners"] = FREE_AXES["flex_pool"]
@@ -178,8 +211,9 @@ def test_all_inputs_empty_along_one_dimension(backend, name):
 
 def inputs_named(*keys):
     pairs = [(name, key) for name in CALLS for key in keys if key in arrays(name)]
-    # The transpose reads only the inverse of its lists, and no label is bad.
-    unchecked = {("flex_conv_transpose", "neighbors"), ("one_hot", "indices")}
+    # A transpose reads only the inverse of its lists, and no label is bad.
+    unchecked = {(name, "neighbors") for name in CALLS if "transpose" in name}
+    unchecked.add(("one_hot", "indices"))
     pairs = [pair for pair in pairs if pair not in unchecked]
     return pytest.mark.parametrize(("name", "key"), pairs)
 
@@ -190,9 +224,9 @@ def replaced(array, position, value):
     return array
 
 
-@inputs_named("neighbors", "indices", "inverse")
+@inputs_named("neighbors", "indices", "inverse", "voxels")
 def test_bad_index(simd_level, name, key):
-    end = N if key != "inverse" else M * K if name == "knn_grad" else M
+    end = N if key != "inverse" else M * K if name in ("knn_grad", "weighted_sum_transpose") else M
     for position in (0, -1):
         for bad in (-2, end, 2**31 - 1, -(2**31)):
             with pytest.raises(Invalid, match=rf"must be -1 or in \[0, {end}\), got {bad}"):

@@ -11,6 +11,12 @@ from tests.layer_cases import LAYER_CASES, apply
 CONV = "features:T positions:P query_positions:P neighbors:int32"
 LISTS = "neighbors:int32 neighbor_splits:int64"
 INVERSE = "inverse:int32 inverse_splits:int64"
+SAMPLES = "num_samples:int64 row_splits:int64"
+RESIZING = "size:S scales:float64 offsets:float64 cubic_coeff:float64"
+RESIZE_MODES = (
+    "by_scales=False method=bilinear coordinate_mode=half_pixel nearest_mode=round_prefer_ceil "
+    "antialias=False exclude_outside=False data_format=channels_last S T"
+)
 # Inputs, outputs, and attributes with their defaults, which a saved graph leaves out.
 OPS = {
     "Knn": (
@@ -48,6 +54,16 @@ OPS = {
     ),
     "OneHot": ("indices:I depth:int64 on_value:T off_value:T", "output:T", "axis=-1 T I"),
     "Permute": ("x:T", "output:T", "layout output_layout T"),
+    "Resize": (f"images:T {RESIZING}", "output:T", RESIZE_MODES),
+    "ResizeGrad": (f"output_grad:T {RESIZING} images_shape:int64", "images_grad:T", RESIZE_MODES),
+    "FarthestPointSample": (f"points:T {SAMPLES}", "indices:int32", "packed=False T"),
+    "HighestScores": (f"scores:float64 {SAMPLES}", "indices:int32", "packed=False"),
+    "Voxelize": ("points:T voxel_size:T row_splits:int64", "voxels:int32 voxel_splits:int64", "T"),
+    "VoxelMeans": ("features:T voxels:int32 num_voxels:int64", "means:T counts:int32", "T"),
+    "WeightedSum": ("features:T neighbors:int32 weights:W", "output:T", "T W"),
+    "WeightedSumTranspose": (f"features:T neighbors:int32 weights:W {INVERSE}", "output:T", "T W"),
+    "NeighborDots": ("features:T neighbors:int32 rows:T", "dots:W", "T W"),
+    "Normals": ("points:T neighbors:int32", "normals:T", "T"),
     "KnnBruteforce": (
         "position:T",
         "indices:int32 distances:T timings:T",
@@ -65,6 +81,13 @@ CONFIGS = {
     "FlexPool": "reduction",
     "Group": "fill_value",
     "GlobalPool": "reduction",
+    "Downsample": "ratio method seed",
+    "VoxelDownsample": "voxel_size",
+    "KNNInterpolate": "k",
+    "Resize": (
+        "size scales method coordinate_mode nearest_mode cubic_coeff antialias exclude_outside "
+        "offsets data_format"
+    ),
     "Cumsum": "axis exclusive reverse",
     "OneHot": "depth on_value off_value axis",
     "FilterEncode": "layout",

@@ -24,6 +24,12 @@ IN_HOST_MEMORY = {
     "Flexops>CheckRowSplits": {"row_splits", "checked"},
     "Flexops>Cumsum": {"row_splits"},
     "Flexops>OneHot": {"depth", "on_value", "off_value"},
+    "Flexops>Resize": {"size", "scales", "offsets", "cubic_coeff"},
+    "Flexops>ResizeGrad": {"size", "scales", "offsets", "cubic_coeff", "images_shape"},
+    "Flexops>FarthestPointSample": {"num_samples", "row_splits"},
+    "Flexops>HighestScores": {"num_samples", "row_splits"},
+    "Flexops>Voxelize": {"voxel_size", "row_splits"},
+    "Flexops>VoxelMeans": {"num_voxels"},
     "KnnBruteforce": {"timings"},
 }
 SOURCES = sorted(ROOT.glob("cc/kernels/*/*.cu"))
@@ -120,6 +126,11 @@ def test_kernels_use_no_atomics():
         "OneHotQuad<unsigned int>",
         "TransposeKernel<unsigned int>",
         "CopyRunQuad<unsigned int>",
+        "FarthestKernel<float>",
+        "WeightedReducer<float>",
+        "MeanReducer<float>",
+        "FitPlane<float>",
+        "BlendPixel<float,",
     ],
 )
 def test_float32_kernels_stay_in_registers(kernel):
