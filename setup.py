@@ -1,11 +1,13 @@
 """Has pip build the op library through the same Bazel build as `make`."""
 
+import importlib.metadata
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
@@ -22,4 +24,22 @@ class BazelBuild(build_ext):
         )
 
 
-setup(ext_modules=[Extension("tf_flexops.libflexops", [])], cmdclass={"build_ext": BazelBuild})
+class AnyPythonWheel(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        """The library needs this platform, but knows nothing of Python."""
+        return "py3", "none", super().get_tag()[2]
+
+
+def tensorflow_pin() -> str:
+    """The library works only with the minor version that it is built against."""
+    for name in ("tensorflow", "tensorflow-cpu"):
+        for installed in importlib.metadata.distributions(name=name):
+            return f"{name}=={'.'.join(installed.version.split('.')[:2])}.*"
+    sys.exit("Building with --no-build-isolation needs TensorFlow to be installed first.")
+
+
+setup(
+    install_requires=[tensorflow_pin(), "numpy"],
+    ext_modules=[Extension("tf_flexops.libflexops", [])],
+    cmdclass={"build_ext": BazelBuild, "bdist_wheel": AnyPythonWheel},
+)

@@ -1,140 +1,106 @@
-"""Trains a Flex-Convolution network on airborne LiDAR, then labels a tile that it has not seen.
+"""Trains `FlexSegmenter` on classified LiDAR with `model.fit`, and labels a tile it has not seen.
 
-Coordinates must be in metres, with z up. Without files, it uses a generated scene.
-Writes a SavedModel (saved_model), a class for each point of the validation tile, in the file's
-order (labels.npy), and a picture (segmentation.png).
+    python examples/segment_lidar.py --train train_*.laz --validate val.laz --out out/lidar
+
+It shows the model at work in a program of your own; `flexops train` does more for accuracy.
+Coordinates must be in metres, with z up. Without files, it uses generated scenes.
 """
 
 import argparse
-import math
-import os
-import sys
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
 
+import keras
 import numpy as np
-from lidar_scene import SCENE_CLASSES, generate_scene
-from lidar_tiles import InputError, Tile, class_name, read_tile
+import tensorflow as tf
 
-DEFAULT_CLASSES = (1, 2, 3, 4, 5, 6)
-DEFAULT_MINUTES = 4.5
-SCENE_MINUTES = 0.7
+import tf_flexops as fx
+from tf_flexops.cli.picture import draw
+from tf_flexops.cli.scans import Scan, class_indices
+from tf_flexops.cli.scene import generate_scene
 
+CLASSES = (1, 2, 3, 4, 5, 6)
+CROP_POINTS = 4096
+STEPS_PER_ROUND = 20
 
-class OneLineParser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(message)
-
-
-def class_codes(text: str) -> tuple[int, ...]:
-    codes = [code.strip() for code in text.split(",")]
-    if not all(code.isdecimal() and int(code) < 256 for code in codes):
-        raise argparse.ArgumentTypeError(f"expected codes from 0 to 255, as in 2,5,6, got {text}")
-    return tuple(sorted(set(map(int, codes))))
+Tile = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = OneLineParser(description=__doc__)
-    add = parser.add_argument
-    add("--train", nargs="+", type=Path, metavar="FILE", help="classified LAS or LAZ files")
-    add("--validate", type=Path, metavar="FILE", help="the file to label and score")
-    add("--out", type=Path, default="out", metavar="DIR", help="default: %(default)s")
-    add("--classes", type=class_codes, help="LAS codes to learn and score; default: 1,2,3,4,5,6")
-    add("--seed", type=int, default=0, help="default: %(default)s")
-    add = parser.add_mutually_exclusive_group().add_argument
-    add("--minutes", type=float, help=f"time to train; default with files: {DEFAULT_MINUTES}")
-    add("--steps", type=int, help="train for this many steps instead, however long they take")
-    arguments = parser.parse_args()
-
-    if (arguments.train is None) != (arguments.validate is None):
-        parser.error("--train and --validate must be given together")
-    for name in ("minutes", "steps"):
-        value = getattr(arguments, name)
-        if value is not None and not 0 < value < math.inf:
-            parser.error(f"--{name} must be finite and above 0, got {value}")
-    if not 0 <= arguments.seed < 2**32:
-        parser.error(f"--seed must be from 0 to {2**32 - 1}, got {arguments.seed}")
-    arguments.classes = arguments.classes or (DEFAULT_CLASSES if arguments.train else SCENE_CLASSES)
-    arguments.minutes = arguments.minutes or (DEFAULT_MINUTES if arguments.train else SCENE_MINUTES)
-    return arguments
+def as_tile(scan: Scan) -> Tile:
+    """Positions, features and labels, with -1 for a class that is not learnt."""
+    # Centre while still in float64: at map coordinates, float32 has steps of half a metre.
+    positions = scan.cloud.positions - scan.cloud.positions.mean(axis=0)
+    heights = []
+    for size in (1, 4, 16):
+        cells = fx.voxel_downsample(positions[:, :2], size).inverse
+        lowest = tf.math.unsorted_segment_min(positions[:, 2], cells, len(positions))
+        heights.append(np.log1p(4 * (positions[:, 2] - fx.group(lowest, cells))))
+    labels = class_indices(scan.codes("classification"), CLASSES)
+    return positions.astype(np.float32), np.stack(heights, 1, dtype=np.float32), labels
 
 
-def load_tiles(arguments: argparse.Namespace) -> tuple[list[Tile], Tile]:
-    """Returns the training tiles and the validation tile."""
-    if arguments.train:
-        training = [read_tile(path) for path in arguments.train]
-        validation = read_tile(arguments.validate)
-        if any(path.samefile(arguments.validate) for path in arguments.train):
-            raise InputError(f"{arguments.validate} is given for both training and validation")
-    else:
-        print("No files given, so this run uses generated scenes of ground, trees and buildings.")
-        rng = np.random.default_rng(arguments.seed)
-        training = [generate_scene(f"generated scene {number}", rng) for number in range(1, 5)]
-        validation = generate_scene("a generated scene", rng)
-    for tile in (*training, validation):
-        if not np.isin(tile.codes, arguments.classes).any():
-            raise InputError(
-                f"{tile.name} has no points of the classes {list(arguments.classes)}, "
-                f"only of {np.unique(tile.codes).tolist()}"
-            )
-    return training, validation
+def crops(tiles: list[Tile]) -> Iterator[tuple[tuple[np.ndarray, ...], np.ndarray, np.ndarray]]:
+    """Yields turned discs of the map, with weights that lift the rare classes."""
+    rng = np.random.default_rng(0)
+    counts = np.bincount(np.concatenate([labels + 1 for _, _, labels in tiles]))
+    weights = np.sqrt(counts.max() / np.maximum(counts, 1)).astype(np.float32)
+    size = min(CROP_POINTS, *(len(labels) for _, _, labels in tiles))
+    while True:
+        positions, features, labels = tiles[rng.integers(len(tiles))]
+        offsets = positions - rng.choice(positions)
+        rows = np.argpartition(np.hypot(*offsets.T[:2]), size - 1)[:size]
+        turn = np.eye(3, dtype=np.float32)
+        turn[:2, :2] = np.linalg.qr(rng.normal(size=(2, 2)))[0]
+        yield (offsets[rows] @ turn, features[rows]), labels[rows], weights[labels[rows] + 1]
 
 
-def make_folder(path: Path) -> None:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {path}: {error.strerror}") from error
-    if not os.access(path, os.W_OK):
-        raise InputError(f"cannot write to the folder {path}")
-
-
-def iou_by_class(
-    truth: np.ndarray, predicted: np.ndarray, classes: tuple[int, ...]
-) -> dict[int, float]:
-    """Leaves out points of other classes, and classes that are neither present nor predicted."""
-    scored = np.isin(truth, classes)
-    truth, predicted = truth[scored], predicted[scored]
-    return {
-        code: np.sum((truth == code) & (predicted == code)) / union
-        for code in classes
-        if (union := np.sum((truth == code) | (predicted == code)))
-    }
+def train(tiles: list[Tile], seconds: float) -> keras.Model:
+    model = fx.models.FlexSegmenter(len(CLASSES), length_scale=0.5)
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    rows = tf.TensorSpec((None, 3))
+    signature = (rows, rows), tf.TensorSpec((None,), tf.int32), tf.TensorSpec((None,))
+    stream = crops(tiles)
+    batches = tf.data.Dataset.from_generator(lambda: stream, output_signature=signature).batch(4)
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        model.optimizer.learning_rate = 0.003 * left / seconds
+        model.fit(batches, steps_per_epoch=STEPS_PER_ROUND, shuffle=False, verbose=2)
+    return model
 
 
 def main() -> None:
-    try:
-        arguments = parse_arguments()
-        training, validation = load_tiles(arguments)
-        make_folder(arguments.out)
-    except InputError as error:
-        sys.exit(f"error: {error}")
-    classes, out = arguments.classes, arguments.out
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--train", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("--validate", type=Path, metavar="FILE")
+    parser.add_argument("--out", type=Path, default="out", metavar="DIR")
+    parser.add_argument("--minutes", type=float, default=1.0)
+    arguments = parser.parse_args()
+    if (arguments.train is None) != (arguments.validate is None) or not arguments.minutes > 0:
+        parser.error("give --train and --validate together, and --minutes above 0")
+    keras.utils.set_random_seed(0)
+    if arguments.train:
+        try:
+            *training, unseen = map(Scan.read, [*arguments.train, arguments.validate])
+        except ValueError as error:
+            parser.error(str(error))
+    else:
+        print("No files given, so this run uses generated scenes.")
+        rng = np.random.default_rng(0)
+        *training, unseen = (Scan(Path("generated.laz"), generate_scene(rng)) for _ in range(4))
 
-    # The heavy modules load only now, so that a mistake is reported at once and on its own.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    from lidar_network import export_network, predict_with_export
-    from lidar_picture import draw_comparison
-    from lidar_training import Schedule, train_network
+    model = train(list(map(as_tile, training)), 60 * arguments.minutes)
+    model.export(arguments.out / "saved_model", verbose=False)
 
-    points = sum(len(tile.codes) for tile in training)
-    budget = f"{arguments.steps} steps" if arguments.steps else f"{arguments.minutes:g} minutes"
-    print(f"Training on {points:,} points for {budget}.", flush=True)
-    schedule = Schedule(60 * arguments.minutes, arguments.steps)
-    export_network(train_network(training, classes, schedule, arguments.seed), out / "saved_model")
-
-    print(f"Labelling {len(validation.codes):,} points of {validation.name} with the SavedModel.")
-    predicted = np.array(classes, np.uint8)[predict_with_export(out / "saved_model", validation)]
-    np.save(out / "labels.npy", predicted)
-
-    ious = iou_by_class(validation.codes, predicted, classes)
-    print(f"\n{'class':<24}{'points':>10}{'IoU':>8}")
-    for code, iou in ious.items():
-        print(f"{code:>3} {class_name(code):<20}{np.sum(validation.codes == code):>10,}{iou:>8.3f}")
-    print(f"{'mean IoU':<34}{np.mean(list(ious.values())):>8.3f}\n")
-
-    draw_comparison(validation, predicted, ious, out / "segmentation.png")
-    print(f"Wrote saved_model, labels.npy and segmentation.png in {out}")
+    positions, features, truth = as_tile(unseen)
+    reloaded = tf.saved_model.load(arguments.out / "saved_model")
+    predicted = np.argmax(reloaded.serve([positions[None], features[None]])[0], axis=-1)
+    iou = keras.metrics.MeanIoU(len(CLASSES), ignore_class=-1)
+    print(f"Mean IoU on {unseen.path.name}: {iou(truth, predicted):.3f}")
+    picture = draw(unseen, CLASSES, {"Truth": truth, "Prediction": predicted})
+    (arguments.out / "segmentation.png").write_bytes(picture)
 
 
 if __name__ == "__main__":

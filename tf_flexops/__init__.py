@@ -1,7 +1,8 @@
 """Fast, exact TensorFlow ops and Keras layers for deep learning on large point clouds."""
 
-from tf_flexops import compat, io, layers
+from tf_flexops import compat, io, layers, models
 from tf_flexops._library import built_with_cuda, library_path, simd_level
+from tf_flexops._version import __version__ as __version__
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
 from tf_flexops.ops.cumsum import cumsum
 from tf_flexops.ops.geometry import chamfer_distance, estimate_normals
@@ -15,8 +16,6 @@ from tf_flexops.ops.resize import resize
 from tf_flexops.ops.sampling import farthest_point_sample, inverse_density_sample
 from tf_flexops.ops.search import Neighbors, knn
 from tf_flexops.ops.voxels import Voxels, voxel_downsample
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Neighbors",
@@ -40,6 +39,7 @@ __all__ = [
     "knn_interpolate",
     "layers",
     "library_path",
+    "models",
     "one_hot",
     "pack",
     "resize",

@@ -1,21 +1,17 @@
 """Reading and writing by file name."""
 
-import contextlib
 import dataclasses
-import errno
 import importlib
 import os
-import secrets
-import shutil
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
-from typing import BinaryIO
 
 import numpy as np
 
 from tf_flexops.io.cloud import PointCloud, Source
+from tf_flexops.io.replacing import checked_target, explained, replacing
 
 PathLike = str | os.PathLike[str]
 
@@ -36,7 +32,7 @@ def read(path: PathLike) -> PointCloud:
         ImportError: if the extra `[cli]` is not installed.
     """
     path = Path(path)
-    with _explained("read", path), path.open("rb") as file:
+    with explained("read", path), path.open("rb") as file:
         reader = _module(path, _READERS)
         if not file.peek(1):
             raise ValueError("the file is empty")
@@ -58,9 +54,9 @@ def write(path: PathLike, cloud: PointCloud) -> None:
     path = Path(path)
     if not isinstance(cloud, PointCloud):
         raise TypeError(f"cloud must be a PointCloud, got {type(cloud).__name__}")
-    with _explained("write", path):
+    with explained("write", path):
         writer = _module(path, _WRITERS)
-        target = _target(path)
+        target = checked_target(path)
         # Making the cloud anew checks what was assigned to it since.
         save = writer.prepare(dataclasses.replace(cloud), **_options(path))
         if cloud.source.extras and not writer.keeps(cloud.source):
@@ -68,7 +64,7 @@ def write(path: PathLike, cloud: PointCloud) -> None:
             warnings.warn(f"{path} is written without {lost} of the original file", stacklevel=2)
         if path.name.lower().endswith(".copc.laz"):
             warnings.warn(f"{path} is written as plain LAZ, without a COPC index", stacklevel=2)
-        with _replacing(target) as file:
+        with replacing(target) as file:
             save(file)
 
 
@@ -84,9 +80,9 @@ def check_writable(
         classes: the codes that will replace the cloud's attribute "classification".
     """
     path = Path(path)
-    with _explained("write", path):
+    with explained("write", path):
         writer = _module(path, _WRITERS)
-        _target(path)
+        checked_target(path)
         if classes is not None:
             writer.check_classes(
                 np.array(list(classes)), Source() if cloud is None else cloud.source
@@ -96,15 +92,6 @@ def check_writable(
             if classes is not None:
                 attributes.pop("classification", None)
             writer.prepare(dataclasses.replace(cloud, attributes=attributes), **_options(path))
-
-
-@contextlib.contextmanager
-def _explained(action: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, OSError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise ValueError(f"cannot {action} {path}: {cause}") from error
 
 
 def _module(path: Path, modules: dict[str, str]) -> ModuleType:
@@ -121,32 +108,3 @@ def _module(path: Path, modules: dict[str, str]) -> ModuleType:
 
 def _options(path: Path) -> dict[str, bool]:
     return {"compress": True} if path.suffix.lower() == ".laz" else {}
-
-
-def _target(path: Path) -> Path:
-    """The file to replace, which for a link is the file that it points to."""
-    target = Path(os.path.realpath(path))
-    if not target.parent.is_dir():
-        raise ValueError(f"there is no folder {target.parent}")
-    if target.exists() and not target.is_file():
-        raise ValueError("it exists and is not a regular file")
-    # A rename would replace even a file that is marked read-only.
-    if not all(os.access(p, os.W_OK) for p in (target.parent, target) if p.exists()):
-        raise ValueError(os.strerror(errno.EACCES))
-    return target
-
-
-@contextlib.contextmanager
-def _replacing(target: Path) -> Iterator[BinaryIO]:
-    # `tempfile` would make the result readable by its owner alone.
-    temporary = target.with_name(f".flexops-{secrets.token_hex(8)}.tmp")
-    try:
-        with temporary.open("x+b") as file:
-            if target.exists():
-                shutil.copymode(target, temporary)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -3,9 +3,10 @@
 import itertools
 
 import numpy as np
-from lidar_tiles import Tile, make_tile
 
-GROUND, TREE, BUILDING = SCENE_CLASSES = (2, 5, 6)
+from tf_flexops.io import PointCloud
+
+GROUND, TREE, BUILDING = 2, 5, 6
 PLOTS_PER_SIDE = 4
 PLOT_SIZE = 16  # in metres; a plot holds one house or a few trees
 POINTS_PER_SQUARE_METRE = 12
@@ -31,7 +32,7 @@ def tree_heights(offsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.where((half_depth > 0) & (rng.random(len(offsets)) < CROWN_OPACITY), height, 0)
 
 
-def generate_scene(name: str, rng: np.random.Generator) -> Tile:
+def generate_scene(rng: np.random.Generator) -> PointCloud:
     side = PLOTS_PER_SIDE * PLOT_SIZE
     count = POINTS_PER_SQUARE_METRE * side**2
     pulses = rng.uniform(0, side, (count, 2))
@@ -56,7 +57,5 @@ def generate_scene(name: str, rng: np.random.Generator) -> Tile:
         for _ in range(1 if has_house else rng.integers(2, 6)):
             place(TREE, centre + rng.uniform(-0.45, 0.45, 2) * PLOT_SIZE)
 
-    coordinates = np.column_stack([pulses, rng.normal(z, RANGE_NOISE)])
-    # Intensity and returns say nothing here, so the network has to go by shape.
-    constant = np.ones(count)
-    return make_tile(name, coordinates, constant, constant, constant, codes)
+    positions = np.column_stack([pulses, rng.normal(z, RANGE_NOISE)])
+    return PointCloud(positions.round(3), {"classification": codes})

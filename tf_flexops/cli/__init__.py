@@ -1,0 +1,1 @@
+"""The work behind the `flexops` command. It needs the extra `[cli]`."""

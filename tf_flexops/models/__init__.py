@@ -1,0 +1,7 @@
+"""Networks made of the layers."""
+
+from tf_flexops.models.classifier import FlexClassifier
+from tf_flexops.models.labeller import LidarLabeller
+from tf_flexops.models.segmenter import FlexSegmenter
+
+__all__ = ["FlexClassifier", "FlexSegmenter", "LidarLabeller"]

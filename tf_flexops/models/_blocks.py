@@ -1,0 +1,93 @@
+"""The encoder that the networks share, and the segmenter's decoder stage.
+
+Nothing here takes statistics over points, so neither padding, nor the other clouds of a batch,
+nor the way a batch is split among workers can change a result. A `.keras` file stores weights
+under these attributes' names.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_flexops import layers
+from tf_flexops.layers._base import FlexopsLayer
+from tf_flexops.models._pyramid import GROWTH, Scale
+
+UPSAMPLING_NEIGHBORS = 4
+
+
+def _convolution(width: int, level: int) -> layers.FlexConv:
+    # The mean of a few offsets is well below the length scale, so they get a head start.
+    return layers.FlexConv(width, normalize=True, offset_scale=4 / GROWTH**level)
+
+
+class Residual(FlexopsLayer):
+    """Adds to each point's features what a convolution and a pointwise layer make of them."""
+
+    def __init__(self, width: int, level: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.convolution = _convolution(width, level)
+        self.centre = keras.layers.Dense(width, use_bias=False)
+        # Starting near the identity is what lets the stack train without normalisation.
+        self.mix = keras.layers.Dense(
+            width, kernel_initializer=keras.initializers.VarianceScaling(0.1)
+        )
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        features, positions, neighbors = inputs
+        context = self.convolution([features, positions, neighbors]) + self.centre(features)
+        return features + self.mix(tf.nn.relu(context))
+
+
+class Down(FlexopsLayer):
+    """Carries features to the next coarser scale."""
+
+    def __init__(self, width: int, level: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.convolution = _convolution(width, level - 1)
+        self.pool = layers.FlexPool("max")
+        self.mix = keras.layers.Dense(width, use_bias=False)
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        features, _, neighbors, _ = inputs
+        return tf.nn.relu(self.convolution(inputs) + self.mix(self.pool([features, neighbors])))
+
+
+class Up(FlexopsLayer):
+    """Carries features to the next finer scale, and joins them with the encoder's there."""
+
+    def __init__(self, width: int, level: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.search = layers.KNN(UPSAMPLING_NEIGHBORS)
+        self.convolution = _convolution(width, level + 1)
+        self.skip = keras.layers.Dense(width, use_bias=False)
+        self.residual = Residual(width, level)
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        coarse_features, coarse, fine_features, fine, fine_neighbors = inputs
+        context = self.convolution([coarse_features, coarse, self.search([coarse, fine]), fine])
+        features = tf.nn.relu(context + self.skip(fine_features))
+        return self.residual([features, fine, fine_neighbors])
+
+
+class Encoder(FlexopsLayer):
+    """Maps `[features, scales]` to the features of every scale."""
+
+    def __init__(self, widths: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.stem = keras.layers.Dense(widths[0], "relu", kernel_initializer="he_normal")
+        self.downs = [Down(width, level) for level, width in enumerate(widths) if level]
+        self.residuals = [Residual(width, level) for level, width in enumerate(widths)]
+
+    def call(self, inputs: tuple[tf.Tensor, list[Scale]]) -> list[tf.Tensor]:
+        features, scales = inputs
+        features, encoded = self.stem(features), []
+        for level, (positions, neighbors, finer_neighbors) in enumerate(scales):
+            if level:
+                finer = scales[level - 1].positions
+                features = self.downs[level - 1]([features, finer, finer_neighbors, positions])
+            features = self.residuals[level]([features, positions, neighbors])
+            encoded.append(features)
+        return encoded
