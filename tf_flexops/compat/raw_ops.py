@@ -9,7 +9,7 @@ from tf_flexops.compat._shapes import swap
 from tf_flexops.ops import _arguments as arguments
 from tf_flexops.ops._arguments import TensorLike
 from tf_flexops.ops._attributes import check_flag
-from tf_flexops.ops._gradients import invert
+from tf_flexops.ops.search import Neighbors, distance_gradients
 
 __all__ = ["knn_bruteforce"]
 
@@ -51,8 +51,6 @@ def _knn_bruteforce_gradient(
     op: tf.Operation, _indices_grad: Any, distances_grad: tf.Tensor, _timings_grad: Any
 ) -> tf.Tensor:
     points = swap(op.inputs[0])
-    indices, distances, _ = op.outputs
-    as_point, as_query = raw_ops.flexops_knn_grad(
-        points, points, indices, *invert(points, indices, by_slot=True), distances, distances_grad
-    )
+    found = Neighbors(*op.outputs[:2])
+    as_point, as_query = distance_gradients(points, points, found, distances_grad)
     return swap(as_point + as_query)

@@ -1,4 +1,4 @@
-"""Checks the Python arguments of the ops that work along an axis."""
+"""Checks axes and flags, which become attributes of an op."""
 
 import operator
 from typing import Any
@@ -20,6 +20,7 @@ def check_axis(axis: Any) -> int:
 
 
 def check_flag(name: str, value: Any) -> bool:
+    """Takes 0 and 1 too, as ONNX has them."""
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)

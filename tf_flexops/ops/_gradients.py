@@ -13,11 +13,26 @@ def invert(
     return raw_ops.flexops_invert_neighbors(points, neighbors, no_splits(), by_slot=by_slot)
 
 
+tf.no_gradient("Flexops>InvertNeighbors")
+
+
+def sum_lists(
+    values: tf.Tensor, indices: tf.Tensor, splits: tf.Tensor, *, ragged: bool = True
+) -> tf.Tensor:
+    """Sums the rows that each list names. Over inverse lists, this does the job of a scatter."""
+    return raw_ops.flexops_flex_pool(values, indices, splits, reduction="sum", ragged=ragged).output
+
+
+def widened(values: tf.Tensor) -> tf.Tensor:
+    """Casts to the type in which the kernels accumulate."""
+    return tf.cast(values, tf.float64 if values.dtype == tf.float64 else tf.float32)
+
+
 def divide_rows(rows: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
     """Divides each row by its count of terms, which 16 bits might not hold."""
-    wide = tf.float64 if rows.dtype == tf.float64 else tf.float32
-    divisors = tf.maximum(tf.cast(counts, wide), 1)[..., tf.newaxis]
-    return tf.cast(tf.cast(rows, wide) / divisors, rows.dtype)
+    wide = widened(rows)
+    divisors = tf.maximum(tf.cast(counts, wide.dtype), 1)[..., tf.newaxis]
+    return tf.cast(wide / divisors, rows.dtype)
 
 
 def is_wanted(op: tf.Operation, *inputs: int) -> bool:

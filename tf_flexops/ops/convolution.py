@@ -1,5 +1,7 @@
 """Flex-Convolution and its transpose."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -7,9 +9,10 @@ import tensorflow as tf
 from tf_flexops._library import raw_ops
 from tf_flexops.ops import _arguments as arguments
 from tf_flexops.ops._arguments import TensorLike
-from tf_flexops.ops._gradients import divide_rows, invert, is_wanted
+from tf_flexops.ops._gradients import divide_rows, invert, is_wanted, sum_lists, widened
 
 _FEATURES, _POSITIONS, _QUERY_POSITIONS, _NEIGHBORS, _THETA, _BIAS = range(6)
+_OUTPUT_GRAD = 4  # among FlexConvWeightGrad's inputs
 
 
 def flex_conv(
@@ -100,7 +103,7 @@ def _gradients(op: tf.Operation, output_grad: tf.Tensor, transpose: bool) -> lis
     graph = positions, query_positions, neighbors
     at_points, at_queries = (output_grad, features) if transpose else (features, output_grad)
     theta_back, bias_back = _transposed(theta, bias)
-    to_queries, to_points = (theta_back, theta) if transpose else (theta, theta_back)
+    thetas = (theta_back, theta) if transpose else (theta, theta_back)
 
     grads: list[tf.Tensor | None] = [None] * len(op.inputs)
     if is_wanted(op, _FEATURES):
@@ -110,15 +113,30 @@ def _gradients(op: tf.Operation, output_grad: tf.Tensor, transpose: bool) -> lis
     if is_wanted(op, _THETA, _BIAS):
         weight_grads = raw_ops.flexops_flex_conv_weight_grad(at_points, *graph, at_queries)
         grads[_THETA], grads[_BIAS] = _transposed(*weight_grads) if transpose else weight_grads
+    grads[_POSITIONS:_NEIGHBORS] = _position_gradients(op, at_points, at_queries, *thetas, inverse)
+    return grads
+
+
+def _position_gradients(
+    op: tf.Operation,
+    at_points: tf.Tensor,
+    at_queries: tf.Tensor,
+    to_queries: tf.Tensor,
+    to_points: tf.Tensor,
+    inverse: Sequence[tf.Tensor],
+) -> list[tf.Tensor | None]:
+    """The form's gradients in both clouds, given theta for each direction."""
+    positions, query_positions, _ = graph = op.inputs[_POSITIONS : _NEIGHBORS + 1]
+    points_grad = queries_grad = None
     if is_wanted(op, _POSITIONS):
-        grads[_POSITIONS] = raw_ops.flexops_flex_conv_offset_grad(
+        points_grad = raw_ops.flexops_flex_conv_offset_grad(
             at_queries, query_positions, positions, *inverse, to_points, at_points, ragged=True
         )
     if is_wanted(op, _QUERY_POSITIONS):
-        grads[_QUERY_POSITIONS] = -raw_ops.flexops_flex_conv_offset_grad(
+        queries_grad = -raw_ops.flexops_flex_conv_offset_grad(
             at_points, *graph, arguments.no_splits(), to_queries, at_queries
         )
-    return grads
+    return [points_grad, queries_grad]
 
 
 @tf.RegisterGradient("Flexops>FlexConv")
@@ -133,3 +151,63 @@ def _flex_conv_transpose_gradient(
     op: tf.Operation, output_grad: tf.Tensor, _counts_grad: Any
 ) -> list[tf.Tensor | None]:
     return _gradients(op, output_grad, transpose=True)
+
+
+@tf.RegisterGradient("Flexops>FlexConvWeightGrad")
+def _weight_grad_gradient(
+    op: tf.Operation, theta: tf.Tensor, bias: tf.Tensor
+) -> list[tf.Tensor | None]:
+    """The same form again, with the upstream gradients as its weights."""
+    features, *graph, output_grad = op.inputs
+    positions, _, neighbors = graph
+    inverse = invert(positions, neighbors) if is_wanted(op, _FEATURES, _POSITIONS) else ()
+    theta_back, bias_back = _transposed(theta, bias)
+    grads: list[tf.Tensor | None] = [None] * len(op.inputs)
+    if is_wanted(op, _FEATURES):
+        grads[_FEATURES] = raw_ops.flexops_flex_conv_transpose(
+            output_grad, *graph, theta_back, bias_back, *inverse
+        ).output
+    if is_wanted(op, _OUTPUT_GRAD):
+        grads[_OUTPUT_GRAD] = raw_ops.flexops_flex_conv(features, *graph, theta, bias).output
+    grads[_POSITIONS:_NEIGHBORS] = _position_gradients(
+        op, features, output_grad, theta, theta_back, inverse
+    )
+    return grads
+
+
+def _finite_rows(rows: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_all(tf.math.is_finite(rows), -1, keepdims=True)
+
+
+@tf.RegisterGradient("Flexops>FlexConvOffsetGrad")
+def _offset_grad_gradient(op: tf.Operation, moves: tf.Tensor) -> list[tf.Tensor | None]:
+    """Differentiates the sum of `moves[m, d] * sums[m] @ theta[d] @ output_grad[m]`.
+
+    `sums[m]` is the sum of row m's features. That is the form of a convolution without bias, in
+    which row m has one neighbour, at the offset `moves[m]`. Positions only say which terms exist.
+    """
+    features, positions, query_positions, *lists, theta, output_grad = op.inputs
+    ragged, dtype = op.get_attr("ragged"), features.dtype
+    features, theta, output_grad = map(widened, (features, theta, output_grad))
+    is_point = _finite_rows(positions)
+    sums = sum_lists(tf.where(is_point, features, 0), *lists, ragged=ragged)
+    terms = sum_lists(tf.cast(is_point, tf.float32), *lists, ragged=ragged)
+    rows = tf.range(tf.shape(moves)[-2], dtype=tf.int64)[:, tf.newaxis]
+    own = tf.cast(tf.where((terms > 0) & _finite_rows(query_positions), rows, -1), tf.int32)
+    # The kernels skip an offset that is not finite, but loss scaling must see an overflow.
+    is_finite = _finite_rows(moves)
+    sums, output_grad = (tf.where(is_finite, x, math.nan) for x in (sums, output_grad))
+    graph = tf.where(is_finite, moves, 0), tf.zeros_like(moves), own
+
+    def convolve(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        return raw_ops.flexops_flex_conv(values, *graph, weights, tf.zeros_like(weights[0])).output
+
+    inverse = raw_ops.flexops_invert_neighbors(positions, *lists, ragged=ragged)
+    sums_grad = convolve(output_grad, *_transposed(theta))
+    grads = [
+        tf.where(is_point, sum_lists(sums_grad, *inverse), 0),
+        raw_ops.flexops_flex_conv_weight_grad(sums, *graph, output_grad).theta_grad,
+        convolve(sums, theta),
+    ]
+    features_grad, theta_grad, output_grad_grad = (tf.cast(grad, dtype) for grad in grads)
+    return [features_grad, None, None, None, None, theta_grad, output_grad_grad]

@@ -5,6 +5,7 @@ import tensorflow as tf
 from tf_flexops._library import raw_ops
 from tf_flexops.ops import _arguments as arguments
 from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import global_pool
 from tf_flexops.ops.search import is_found, knn
 
@@ -45,9 +46,11 @@ def chamfer_distance(
 def _mean_squared_distance(
     points: tf.Tensor, queries: tf.Tensor, splits: TensorLike, query_splits: TensorLike
 ) -> tf.Tensor:
-    indices, distances = knn(points, 1, queries, row_splits=splits, query_row_splits=query_splits)
+    indices = knn(points, 1, queries, row_splits=splits, query_row_splits=query_splits).indices
     found = is_found(indices)
-    squares = tf.square(tf.cast(tf.where(found, distances, 0), tf.float64))
+    # Not from the distances: their square would have no second derivative where points meet.
+    offsets = tf.where(found, tf.squeeze(group(points, indices), -2) - queries, 0)
+    squares = tf.reduce_sum(tf.square(tf.cast(offsets, tf.float64)), -1, keepdims=True)
     means = global_pool(squares, "mean", mask=tf.squeeze(found, -1), row_splits=query_splits)
     return tf.squeeze(means, -1)
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_flexops._library import raw_ops
 from tf_flexops.ops import _arguments as arguments
 from tf_flexops.ops._arguments import TensorLike
-from tf_flexops.ops._gradients import invert
+from tf_flexops.ops._gradients import invert, sum_lists
 
 
 def group(values: TensorLike, indices: TensorLike, fill_value: TensorLike = 0) -> tf.Tensor:
@@ -50,5 +50,4 @@ def _group_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor 
     list_rank = tf.rank(output_grad) - tf.minimum(tf.rank(values) - 1, 1)
     slots = tf.reduce_prod(tf.shape(output_grad)[tf.size(rows_shape) - 2 : list_rank])
     slot_grads = tf.reshape(output_grad, tf.concat([rows_shape[:-2], [slots], rows_shape[-1:]], 0))
-    summed = raw_ops.flexops_flex_pool(slot_grads, *inverse, reduction="sum", ragged=True)
-    return [tf.reshape(summed.output, shape), None, None]
+    return [tf.reshape(sum_lists(slot_grads, *inverse), shape), None, None]

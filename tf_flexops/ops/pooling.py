@@ -7,7 +7,8 @@ import tensorflow as tf
 from tf_flexops._library import raw_ops
 from tf_flexops.ops import _arguments as arguments
 from tf_flexops.ops._arguments import TensorLike
-from tf_flexops.ops._gradients import divide_rows
+from tf_flexops.ops._gradients import divide_rows, sum_lists
+from tf_flexops.ops.grouping import group
 from tf_flexops.ops.packing import check_row_splits
 
 REDUCTIONS = ("max", "mean", "sum")
@@ -100,5 +101,22 @@ def _flex_pool_gradient(
         return [raw_ops.flexops_flex_pool_max_grad(output_grad, winners, *inverse), None, None]
     if reduction == "mean":
         output_grad = divide_rows(output_grad, op.outputs[1])
-    summed = raw_ops.flexops_flex_pool(output_grad, *inverse, reduction="sum", ragged=True)
-    return [summed.output, None, None]
+    return [sum_lists(output_grad, *inverse), None, None]
+
+
+tf.no_gradient("Flexops>FlexPoolWinners")
+
+
+@tf.RegisterGradient("Flexops>FlexPoolMaxGrad")
+def _max_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor | None]:
+    """Each maximum reads its winner's entry. Winners differ by channel, so each is a cloud."""
+    # int64 until the last, as in global_pool.
+    winners = tf.linalg.matrix_transpose(tf.cast(op.inputs[1], tf.int64))
+    entries = tf.linalg.matrix_transpose(upstream)
+    shape = tf.shape(winners)
+    clouds = tf.reduce_prod(shape[:-1])
+    won = group(
+        tf.reshape(entries, [clouds, tf.shape(entries)[-1], 1]),
+        tf.cast(tf.reshape(winners, [clouds, shape[-1]]), tf.int32),
+    )
+    return [tf.linalg.matrix_transpose(tf.reshape(won, shape)), None, None, None]

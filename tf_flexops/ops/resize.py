@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
 from tf_flexops.ops import _arguments as arguments
 from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._attributes import check_flag
 
 METHODS = ("nearest", "bilinear", "bicubic")
 COORDINATE_MODES = (
@@ -38,11 +38,7 @@ def check_attributes(size: Any, scales: Any, **attributes: Any) -> dict[str, Any
     for name, choices in _CHOICES.items():
         arguments.check_choice(name, attributes[name], choices)
     for name in _FLAGS:
-        # ONNX's attributes are 0 and 1.
-        flag = attributes[name]
-        if not isinstance(flag, int | np.integer | np.bool_) or flag not in (0, 1):
-            raise TypeError(f"{name} must be True or False, got {flag!r}")
-        attributes[name] = bool(flag)
+        attributes[name] = check_flag(name, attributes[name])
     if attributes["antialias"] and attributes["method"] == "nearest":
         raise ValueError("antialias needs method 'bilinear' or 'bicubic', got 'nearest'")
     return attributes
@@ -106,7 +102,7 @@ def resize(
         data_format: "channels_last" or "channels_first".
 
     Returns:
-        Images of the same type and layout. Differentiable in `images`, to any order.
+        Images of the same type and layout. Differentiable in `images`.
     """
     attributes = check_attributes(
         size,

@@ -9,9 +9,11 @@ import tensorflow as tf
 from tf_flexops._library import raw_ops
 from tf_flexops.ops import _arguments as arguments
 from tf_flexops.ops._arguments import TensorLike
-from tf_flexops.ops._gradients import invert
+from tf_flexops.ops._gradients import invert, is_wanted
+from tf_flexops.ops.grouping import group
 
 METHODS = ("auto", "tree", "brute")
+_POINTS, _QUERIES, _DISTANCES, _DISTANCES_GRAD = 0, 1, 5, 6  # among KnnGrad's inputs
 
 
 class Neighbors(NamedTuple):
@@ -82,6 +84,16 @@ def knn(
     return Neighbors(*found)
 
 
+def distance_gradients(
+    points: tf.Tensor, queries: tf.Tensor, found: Neighbors, distances_grad: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Takes the gradient of a search's distances back to its points and its queries."""
+    inverse = invert(points, found.indices, by_slot=True)
+    return raw_ops.flexops_knn_grad(
+        points, queries, found.indices, *inverse, found.distances, distances_grad
+    )
+
+
 @tf.RegisterGradient("Flexops>Knn")
 def _knn_gradient(
     op: tf.Operation, _indices_grad: Any, distances_grad: tf.Tensor
@@ -89,10 +101,38 @@ def _knn_gradient(
     points = op.inputs[0]
     self_query = op.get_attr("self_query")
     queries = points if self_query else op.inputs[1]
-    indices, distances = op.outputs
-    points_grad, queries_grad = raw_ops.flexops_knn_grad(
-        points, queries, indices, *invert(points, indices, by_slot=True), distances, distances_grad
-    )
+    found = Neighbors(*op.outputs)
+    points_grad, queries_grad = distance_gradients(points, queries, found, distances_grad)
     if self_query:
         return [points_grad + queries_grad, None, None, None, None]
     return [points_grad, queries_grad, None, None, None]
+
+
+@tf.RegisterGradient("Flexops>KnnGrad")
+def _knn_grad_gradient(
+    op: tf.Operation, point_moves: tf.Tensor, query_moves: tf.Tensor
+) -> list[tf.Tensor | None]:
+    """Differentiates the sum over pairs of `offset · move * distances_grad / distance`.
+
+    A pair's offset is its point less its query, and its move the same of the upstream gradients.
+    """
+    points, queries, indices, *inverse, distances, distances_grad = op.inputs
+    grads: list[tf.Tensor | None] = [None] * len(op.inputs)
+    if is_wanted(op, _POINTS, _QUERIES):
+        grads[_POINTS], grads[_QUERIES] = raw_ops.flexops_knn_grad(
+            point_moves, query_moves, indices, *inverse, distances, distances_grad
+        )
+    if is_wanted(op, _DISTANCES, _DISTANCES_GRAD):
+        apart = (distances > 0) & tf.math.is_finite(distances)
+        lengths = tf.where(apart, distances, 1)
+
+        def differences(at_points: tf.Tensor, at_queries: tf.Tensor) -> tf.Tensor:
+            pairs = group(at_points, indices) - tf.expand_dims(at_queries, -2)
+            return tf.where(tf.expand_dims(apart, -1), pairs, 0)
+
+        # [M, K, D], since expanding the product into dots would cancel far from the origin.
+        products = differences(points, queries) * differences(point_moves, query_moves)
+        stretches = tf.reduce_sum(products, -1) / lengths
+        grads[_DISTANCES_GRAD] = stretches
+        grads[_DISTANCES] = -stretches * (tf.where(apart, distances_grad, 0) / lengths)
+    return grads

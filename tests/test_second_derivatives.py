@@ -1,0 +1,445 @@
+"""Derivatives of gradients, Jacobians and `tf.vectorized_map`."""
+
+from functools import partial
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tf_flexops as fx
+from tests.cases import CASES
+from tests.helpers import (
+    assert_close,
+    assert_same,
+    both_convolutions,
+    cast,
+    conv_inputs,
+    convolution,
+    normal,
+    random_lists,
+    traced,
+    with_gradients,
+)
+
+old = fx.compat.user_ops
+
+
+def _voxels(rng, n, dtype):
+    def means(**inputs):
+        voxels = fx.voxel_downsample(**inputs, voxel_size=4)
+        return tf.concat([voxels.points, voxels.features], -1)
+
+    return means, {"points": normal(rng, (n, 2), dtype), "features": normal(rng, (n, 3), dtype)}
+
+
+def _compat(rng, n, dtype, function, names):
+    shapes = {"features": (2, 2, n), "position": (2, 3, n), "theta": (3, 2, 4), "bias": (2, 4)}
+    inputs = {name: normal(rng, shape, dtype) for name, shape in shapes.items()}
+    inputs["neighborhood"] = random_lists(rng, (2, 4, n), n)
+    return function, {name: inputs[name] for name in names}
+
+
+def _filter_decode(rng, n, dtype):
+    return partial(fx.filter_decode, layout="HWIO"), {"x": normal(rng, (n, 2, 1, 3), dtype)}
+
+
+_compat_conv = partial(_compat, names=["features", "position", "neighborhood", "theta", "bias"])
+ALL = CASES | {
+    "voxel_downsample": _voxels,
+    "filter_decode": _filter_decode,
+    "compat-conv": partial(_compat_conv, function=old.flex_convolution),
+    "compat-transpose": partial(_compat_conv, function=old.flex_convolution_transpose),
+    "compat-pool": partial(
+        _compat, function=lambda **x: old.flex_pooling(**x)[0], names=["features", "neighborhood"]
+    ),
+    "compat-knn": partial(
+        _compat, function=lambda position: old.knn_bruteforce(position, 3)[1], names=["position"]
+    ),
+}
+# Those whose gradient is an op of its own, with a gradient of its own.
+NATIVE = ["knn-radius", "flex_conv-strided-normalized", "flex_pool-max", "knn_interpolate"]
+ONE_FOR_EACH_OP = [
+    *NATIVE,
+    "flex_conv_transpose-batch-2d",
+    "global_pool-mean-packed",
+    "group-batch",
+    "chamfer_distance-packed",
+    "cumsum-packed",
+    "one_hot",
+    "filter_encode",
+    "resize",
+    "voxel_downsample",
+    "compat-knn",
+]
+CLOUDS = {"points", "queries", "positions", "query_positions", "position", "a", "b"}
+
+
+def cases(quick=ALL):
+    """Every case. Building graphs is slow, so those that are not named are marked so."""
+    marked = [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in ALL]
+    return pytest.mark.parametrize("name", marked)
+
+
+def floats(inputs):
+    return {key: value for key, value in inputs.items() if tf.as_dtype(value.dtype).is_floating}
+
+
+def tensors(inputs):
+    return tf.nest.map_structure(tf.convert_to_tensor, inputs)
+
+
+def prepare(name, rng, holes=True, n=7, dtype="float64"):
+    """Returns a function with finite results, its inputs, and a direction for the float ones."""
+    function, inputs = ALL[name](rng, n, dtype)
+    for key in sorted(inputs.keys() & CLOUDS) if holes else ():
+        points = inputs[key].swapaxes(1, 2) if key == "position" else inputs[key]
+        points[..., 1, :] = np.nan
+        points[..., 5:6, 0] = np.inf
+
+    def finite(**inputs):
+        output = function(**inputs)
+        # The distance of padding is infinite, and `pack` hands on what it gets.
+        return tf.where(tf.math.is_finite(output), output, 0) if padded else output
+
+    padded = not np.isfinite(cast(function(**inputs), "float64")).all()
+    assert not padded or name.split("-")[0] in ("knn", "pack") or name == "compat-knn"
+    direction = {key: normal(rng, x.shape, x.dtype) for key, x in floats(inputs).items()}
+    return finite, inputs, direction
+
+
+def curved(function):
+    """A loss with derivatives of every order, even where `function` is linear."""
+    return lambda **inputs: tf.reduce_sum(tf.sin(function(**inputs)))
+
+
+def gradient(loss, inputs, keys=None):
+    inputs = tensors(inputs)
+    sources = {key: inputs[key] for key in keys or floats(inputs)}
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        value = loss(**inputs)
+    return tensors(tape.gradient(value, sources))
+
+
+def slope(loss, direction):
+    """The derivative of `loss` along `direction`. Its gradient is the Hessian times that."""
+
+    def along(**inputs):
+        grads = gradient(loss, inputs)
+        return sum(tf.cast(tf.reduce_sum(grads[k] * direction[k]), tf.float64) for k in grads)
+
+    return along
+
+
+def check_against_central_differences(loss, inputs, direction, step=1e-6):
+    above, below = (
+        gradient(loss, inputs | {key: inputs[key] + s * direction[key] for key in direction})
+        for s in (step, -step)
+    )
+    for key, actual in gradient(slope(loss, direction), inputs).items():
+        expected = (above[key] - below[key]).numpy() / (2 * step)
+        assert np.any(expected), key
+        slack = 1e-7 * np.abs(expected).max(initial=1)
+        assert_allclose(actual, expected, 1e-6, slack, equal_nan=False, err_msg=key)
+        assert not np.any(actual.numpy()[~np.isfinite(inputs[key])]), key
+
+
+def assert_nests_close(actual, expected):
+    """For float64 sums whose terms may come in another order."""
+    for left, right in zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True):
+        assert np.isfinite(right).all()
+        assert_close(left, np.asarray(right), "float64")
+
+
+@cases()
+@pytest.mark.parametrize("holes", [False, True], ids=["whole", "holes"])
+def test_second_derivatives(rng, name, holes):
+    function, inputs, direction = prepare(name, rng, holes)
+    check_against_central_differences(curved(function), inputs, direction)
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_on_every_backend(backend, rng, name):
+    function, inputs, direction = prepare(name, rng, n=20)
+    check_against_central_differences(curved(function), inputs, direction)
+
+
+@pytest.mark.parametrize("name", ONE_FOR_EACH_OP)
+def test_third_derivatives(rng, name):
+    function, inputs, direction = prepare(name, rng)
+    other = {key: rng.normal(size=x.shape) for key, x in direction.items()}
+    check_against_central_differences(slope(curved(function), other), inputs, direction)
+
+
+def check_in_a_graph(name, rng, knowing):
+    function, inputs, direction = prepare(name, rng)
+
+    def step(**inputs):
+        return gradient(slope(curved(function), direction), inputs)
+
+    assert_nests_close(traced(step, inputs, knowing)(tensors(inputs)), step(**inputs))
+
+
+@cases(ONE_FOR_EACH_OP)
+def test_in_a_graph_that_knows_no_shapes(rng, name):
+    check_in_a_graph(name, rng, "nothing")
+
+
+@cases(NATIVE)
+def test_in_a_graph_that_knows_the_shapes(rng, name):
+    check_in_a_graph(name, rng, "shape")
+
+
+@pytest.mark.parametrize("name", [*NATIVE, "flex_conv_transpose-batch-2d", "knn-batch-queries"])
+def test_each_input_alone(rng, name):
+    """An eager tape computes only the gradients that are asked for."""
+    function, inputs, direction = prepare(name, rng)
+    loss = slope(curved(function), direction)
+    for key, expected in gradient(loss, inputs).items():
+        assert_nests_close(gradient(loss, inputs, [key])[key], expected)
+
+
+@cases(NATIVE[:1])
+def test_forward_over_backward(rng, name):
+    function, inputs, direction = prepare(name, rng)
+    inputs = tensors(inputs)
+    with tf.autodiff.ForwardAccumulator(floats(inputs), tensors(direction)) as accumulator:
+        grads = gradient(curved(function), inputs)
+    assert_nests_close(accumulator.jvp(grads), gradient(slope(curved(function), direction), inputs))
+
+
+def second_pass(function, inputs, output_grad, direction):
+    """The gradient of the gradient, in the inputs and in `output_grad`, with no sum of TF's."""
+    inputs = tensors(inputs | {"output_grad": output_grad})
+    with tf.GradientTape() as tape:
+        tape.watch(floats(inputs))
+        given = {key: value for key, value in inputs.items() if key != "output_grad"}
+        grads = with_gradients(function, given, inputs["output_grad"])[1]
+    return tape.gradient(grads, floats(inputs), tensors(direction), "zero")
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_one_thread_gives_the_bits_of_many(rng, name):
+    function, inputs, direction = prepare(name, rng, n=30_000, dtype="float32")
+    arguments = inputs, normal(rng, function(**inputs).shape), direction
+    step = tf.autograph.experimental.do_not_convert(partial(second_pass, function))
+    results = []
+    for threads in (1, 8):
+        options = tf.data.Options()
+        options.threading.max_intra_op_parallelism = threads
+        # Otherwise the map is moved to threads on which that limit does not hold.
+        options.autotune.enabled = False
+        options.experimental_optimization.apply_default_optimizations = False
+        if not results:
+            mapped = tf.data.Dataset.from_tensors(arguments).map(step)
+        results.append(next(iter(mapped.with_options(options))))
+    assert_same(*results)
+
+
+def conv_arguments(rng, transpose, **options):
+    inputs = conv_inputs(rng, 20, 12, transpose=transpose, **options)
+    function = convolution(transpose)
+    output_grad = normal(rng, function(**inputs).shape, inputs["features"].dtype)
+    direction = {key: normal(rng, x.shape, x.dtype) for key, x in floats(inputs).items()}
+    return function, inputs, output_grad, direction
+
+
+@both_convolutions
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_narrow_features_at_float64_map_coordinates(rng, transpose, dtype):
+    function, *arguments = conv_arguments(rng, transpose, dtype=dtype, position_type="float64")
+    for key in ("positions", "query_positions"):
+        arguments[0][key] += [770_500, 6_277_500, 100]
+    wide = tf.nest.map_structure(
+        lambda x: x if x.dtype == np.int32 else cast(x, "float64"), arguments
+    )
+    expected = second_pass(function, *wide)
+    for key, grad in second_pass(function, *arguments).items():
+        result = "float64" if key.endswith("positions") else dtype
+        assert_close(grad, expected[key].numpy(), result, computed_in=dtype, name=key)
+
+
+def test_distances_far_from_the_origin(rng):
+    function, inputs, direction = prepare("knn-batch-queries", rng)
+    inputs = {key: np.round(x * 2**10) / 2**10 for key, x in inputs.items()}
+    loss = slope(curved(function), direction)
+    moved = {key: x + 2.0**40 for key, x in inputs.items()}
+    assert_same(gradient(loss, moved), gradient(loss, inputs))
+
+
+@both_convolutions
+def test_what_a_hole_holds_reaches_nothing(rng, transpose):
+    function, inputs, output_grad, direction = conv_arguments(rng, transpose)
+    inputs["neighbors"][inputs["neighbors"] == 1] = -1
+    inputs["neighbors"][1] = 0  # so point 1 and query 1 are real, but have no terms
+    inputs["positions"][0] = inputs["query_positions"][0] = np.nan
+    expected = second_pass(function, inputs, output_grad, direction)
+    inputs["features"][:2] = output_grad[:2] = np.nan
+    for key in ("features", "positions", "query_positions"):
+        direction[key][:2] = np.nan
+    assert all(np.isfinite(grad).all() for grad in expected.values())
+    assert_same(second_pass(function, inputs, output_grad, direction), expected)
+
+
+@both_convolutions
+@pytest.mark.parametrize("cloud", ["positions", "query_positions"])
+def test_an_overflow_is_not_taken_for_a_hole(rng, transpose, cloud):
+    """Loss scaling relies on seeing it."""
+    function, inputs, output_grad, direction = conv_arguments(rng, transpose)
+    inputs["neighbors"][0, 0] = 0
+    direction[cloud][0, 0] = np.inf
+    grads = second_pass(function, inputs, output_grad, direction)
+    for key in ("features", "theta", "output_grad"):
+        assert not np.isfinite(grads[key]).all(), key
+
+
+@pytest.mark.parametrize(("batch", "n", "m"), [(2, 0, 3), (2, 3, 0), (0, 3, 3)])
+def test_empty_clouds(rng, batch, n, m):
+    inputs = conv_inputs(rng, n, m, batch=(batch,))
+
+    def network(features, positions, neighbors, query_positions, **weights):
+        clouds = positions, query_positions
+        outputs = [
+            fx.flex_conv(features, positions, neighbors, **weights, query_positions=clouds[1]),
+            fx.flex_pool(features, neighbors),
+            fx.knn_interpolate(features, *clouds),
+        ]
+        return tf.concat(outputs, -1)
+
+    for key, grad in gradient(slope(curved(network), inputs), inputs).items():
+        assert_array_equal(grad, np.zeros_like(inputs[key]), strict=True)
+
+
+def test_chamfer_distance_is_curved_where_the_clouds_meet(rng):
+    a = rng.normal(size=(5, 3))
+    direction = {key: rng.normal(size=a.shape) for key in "ab"}
+    check_against_central_differences(fx.chamfer_distance, {"a": a, "b": a.copy()}, direction)
+
+
+def test_equal_points_give_no_nan(rng):
+    points = rng.normal(size=(4, 3))[[0, 0, 1, 1, 1, 2, 3]]
+    inputs = {"features": points**2, "positions": points, "query_positions": points[1:]}
+    direction = {key: rng.normal(size=x.shape) for key, x in inputs.items()}
+    for grad in gradient(slope(curved(fx.knn_interpolate), direction), inputs).values():
+        assert np.isfinite(grad).all()
+
+
+def jacobian_by_rows(tape, output, sources):
+    units = np.eye(output.shape.num_elements()).reshape(-1, *output.shape)
+    rows = [tape.gradient(output, sources, tf.constant(unit)) for unit in units]
+    return tf.nest.map_structure(
+        lambda *row: np.reshape(row, (*output.shape, *row[0].shape)), *rows
+    )
+
+
+@cases(ONE_FOR_EACH_OP)
+def test_jacobian(rng, name):
+    function, inputs, _ = prepare(name, rng, n=6)
+    inputs = tensors(inputs)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(floats(inputs))
+        output = tf.reshape(function(**inputs), [-1])[-5:]
+    expected = jacobian_by_rows(tape, output, floats(inputs))
+    for pfor in (True, False):
+        actual = tape.jacobian(output, floats(inputs), experimental_use_pfor=pfor)
+        assert_nests_close(actual, expected)
+
+
+@cases(NATIVE[:3])
+def test_batch_jacobian_and_hessian(rng, name):
+    function, inputs, _ = prepare(name, rng, n=6)
+    inputs = tensors(inputs)
+    for key in sorted(floats(inputs).keys() & CLOUDS or floats(inputs))[:1]:
+        pair = tf.stack([inputs[key], 0.9 * inputs[key]])
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(pair)
+            grads = [gradient(curved(function), inputs | {key: x}, [key]) for x in tf.unstack(pair)]
+            output = tf.stack([tf.reshape(grad[key], [-1])[:3] for grad in grads])
+        full = jacobian_by_rows(tape, output, pair)
+        assert np.any(full)
+        for pfor in (True, False):
+            actual = tape.batch_jacobian(output, pair, experimental_use_pfor=pfor)
+            assert_nests_close(actual, full[[0, 1], :, [0, 1]])
+
+
+def stacked(nests):
+    return tf.nest.map_structure(lambda *parts: np.stack(parts), *nests)
+
+
+@cases(ONE_FOR_EACH_OP)
+def test_vectorized_map_of_results_and_gradients(rng, name):
+    function, inputs, _ = prepare(name, rng)
+    # Each item has its own lists too, but a stack needs the same number of voxels.
+    other = prepare(name, rng)[1] | ({"points": inputs["points"] / 2} if "voxel" in name else {})
+
+    def step(inputs):
+        return function(**inputs), gradient(curved(function), inputs)
+
+    step = tf.autograph.experimental.do_not_convert(step)
+    actual = tf.vectorized_map(step, tensors(stacked([inputs, other])), warn=False)
+    assert_nests_close(actual, stacked([step(inputs), step(other)]))
+
+
+@cases(["flex_conv"])
+def test_gradient_through_vectorized_map(rng, name):
+    """Only one input is mapped over."""
+    function, inputs, _ = prepare(name, rng)
+    key = next(iter(floats(inputs)))
+    inputs[key] = np.stack([inputs[key], inputs[key] / 2])
+
+    def loss(apply, **inputs):
+        one = tf.autograph.experimental.do_not_convert(lambda x: function(**inputs | {key: x}))
+        return tf.reduce_sum(tf.sin(apply(one, inputs[key])))
+
+    mapped = partial(loss, partial(tf.vectorized_map, warn=False))
+    looped = partial(loss, lambda one, pair: tf.stack([one(x) for x in tf.unstack(pair)]))
+    assert_nests_close(gradient(mapped, inputs), gradient(looped, inputs))
+
+
+def test_vectorized_map_of_the_ops_without_gradients(rng):
+    @tf.autograph.experimental.do_not_convert
+    def describe(item):
+        points, seed = item
+        return [
+            fx.knn(points, 3).indices,
+            fx.farthest_point_sample(points, 4),
+            fx.inverse_density_sample(points, 4, seed=seed),
+            fx.estimate_normals(points, 5),
+            fx.voxel_downsample(points, 1).inverse,
+        ]
+
+    items = tensors((normal(rng, (3, 12, 3)), rng.integers(0, 99, (3, 2))))
+    expected = stacked([describe(item) for item in zip(*items, strict=True)])
+    assert_same(tf.vectorized_map(describe, items, warn=False), expected)
+
+
+def test_a_critic_trains_with_a_gradient_penalty(rng):
+    keras.utils.set_random_seed(0)
+    positions = keras.Input((None, 3))
+    neighbors = fx.layers.KNN(6)(positions)
+    coarse, _ = fx.layers.Downsample(0.5)(positions)
+    features = fx.layers.Group()([positions, fx.layers.KNN(1)(positions)])[:, :, 0]
+    features = fx.layers.FlexConv(8, "tanh")([features, positions, neighbors])
+    features = fx.layers.FlexPool()([features, fx.layers.KNN(4)([positions, coarse])])
+    features = fx.layers.KNNInterpolate()([features, coarse, positions])
+    features = fx.layers.FlexConvTranspose(8, "tanh")([features, positions, neighbors])
+    score = keras.layers.Dense(1, use_bias=False)(
+        fx.layers.GlobalPool("mean")([features, positions])
+    )
+    critic, optimizer = keras.Model(positions, score), keras.optimizers.Adam(0.02)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, None, 3])], autograph=False)
+    def step(clouds):
+        with tf.GradientTape() as tape:
+            slopes = gradient(lambda x: critic(x), {"x": clouds})["x"]
+            penalty = tf.reduce_mean((tf.norm(tf.reshape(slopes, [4, -1]), axis=1) - 1) ** 2)
+        optimizer.apply(tape.gradient(penalty, critic.trainable_weights), critic.trainable_weights)
+        return penalty
+
+    optimizer.build(critic.trainable_weights)
+    clouds = rng.random((4, 40, 3), np.float32)
+    clouds[0, 30:] = np.nan
+    penalties = [float(step(clouds)) for _ in range(60)]
+    assert penalties[-1] < penalties[0] / 20
