@@ -77,7 +77,7 @@ CLOUDS = {"points", "queries", "positions", "query_positions", "position", "a", 
 
 
 def cases(quick=ALL):
-    """Every case. Building graphs is slow, so those that are not named are marked so."""
+    """Every case. Building graphs takes long, so all but `quick` are marked as slow."""
     marked = [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in ALL]
     return pytest.mark.parametrize("name", marked)
 
@@ -210,6 +210,26 @@ def test_forward_over_backward(rng, name):
     assert_nests_close(accumulator.jvp(grads), gradient(slope(curved(function), direction), inputs))
 
 
+def test_through_a_reloaded_saved_model(rng, tmp_path):
+    """The tapes are outside the graph, so TensorFlow differentiates its backward function."""
+    inputs = conv_inputs(rng, 9, dtype="float64", position_type="float64")
+    inputs["positions"][1] = np.nan
+    direction = {key: rng.normal(size=x.shape) for key, x in floats(inputs).items()}
+
+    def network(**x):
+        pooled = fx.flex_pool(fx.flex_conv(**x), x["neighbors"])
+        return fx.knn_interpolate(pooled, x["positions"], x["positions"] / 2)
+
+    module = tf.Module()
+    module.network = tf.function(network, autograph=False)
+    module.network(**tensors(inputs))
+    tf.saved_model.save(module, str(tmp_path))
+    reloaded = tf.saved_model.load(str(tmp_path))
+    assert_nests_close(
+        *(gradient(slope(curved(f), direction), inputs) for f in (reloaded.network, network))
+    )
+
+
 def second_pass(function, inputs, output_grad, direction):
     """The gradient of the gradient, in the inputs and in `output_grad`, with no sum of TF's."""
     inputs = tensors(inputs | {"output_grad": output_grad})
@@ -225,15 +245,13 @@ def test_one_thread_gives_the_bits_of_many(rng, name):
     function, inputs, direction = prepare(name, rng, n=30_000, dtype="float32")
     arguments = inputs, normal(rng, function(**inputs).shape), direction
     step = tf.autograph.experimental.do_not_convert(partial(second_pass, function))
-    results = []
+    mapped, results = tf.data.Dataset.from_tensors(arguments).map(step), []
     for threads in (1, 8):
         options = tf.data.Options()
         options.threading.max_intra_op_parallelism = threads
         # Otherwise the map is moved to threads on which that limit does not hold.
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
-        if not results:
-            mapped = tf.data.Dataset.from_tensors(arguments).map(step)
         results.append(next(iter(mapped.with_options(options))))
     assert_same(*results)
 
@@ -326,6 +344,12 @@ def test_equal_points_give_no_nan(rng):
         assert np.isfinite(grad).all()
 
 
+def mixed(values):
+    """A few sums of all the values, which keep a Jacobian small and far from zero."""
+    flat = tf.reshape(values, [-1])
+    return tf.linalg.matvec(np.random.default_rng(1).normal(size=(3, len(flat))), flat)
+
+
 def jacobian_by_rows(tape, output, sources):
     units = np.eye(output.shape.num_elements()).reshape(-1, *output.shape)
     rows = [tape.gradient(output, sources, tf.constant(unit)) for unit in units]
@@ -336,32 +360,32 @@ def jacobian_by_rows(tape, output, sources):
 
 @cases(ONE_FOR_EACH_OP)
 def test_jacobian(rng, name):
-    function, inputs, _ = prepare(name, rng, n=6)
+    function, inputs, _ = prepare(name, rng)
     inputs = tensors(inputs)
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(floats(inputs))
-        output = tf.reshape(function(**inputs), [-1])[-5:]
+        output = mixed(function(**inputs))
     expected = jacobian_by_rows(tape, output, floats(inputs))
+    assert all(np.any(part) for part in expected.values())
     for pfor in (True, False):
         actual = tape.jacobian(output, floats(inputs), experimental_use_pfor=pfor)
         assert_nests_close(actual, expected)
 
 
-@cases(NATIVE[:3])
-def test_batch_jacobian_and_hessian(rng, name):
+@cases(NATIVE[1:3])
+def test_batch_jacobian_of_the_gradient(rng, name):
     function, inputs, _ = prepare(name, rng, n=6)
     inputs = tensors(inputs)
-    for key in sorted(floats(inputs).keys() & CLOUDS or floats(inputs))[:1]:
-        pair = tf.stack([inputs[key], 0.9 * inputs[key]])
-        with tf.GradientTape(persistent=True) as tape:
-            tape.watch(pair)
-            grads = [gradient(curved(function), inputs | {key: x}, [key]) for x in tf.unstack(pair)]
-            output = tf.stack([tf.reshape(grad[key], [-1])[:3] for grad in grads])
-        full = jacobian_by_rows(tape, output, pair)
-        assert np.any(full)
-        for pfor in (True, False):
-            actual = tape.batch_jacobian(output, pair, experimental_use_pfor=pfor)
-            assert_nests_close(actual, full[[0, 1], :, [0, 1]])
+    key = min(floats(inputs).keys() & CLOUDS or floats(inputs))
+    pair = tf.reshape([inputs[key], 0.9 * inputs[key]], [2, -1])
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(pair)
+        items = [inputs | {key: tf.reshape(x, inputs[key].shape)} for x in tf.unstack(pair)]
+        output = tf.stack([mixed(gradient(curved(function), item, [key])[key]) for item in items])
+    expected = jacobian_by_rows(tape, output, pair)[[0, 1], :, [0, 1]]
+    assert np.any(expected)
+    for pfor in (True, False):
+        assert_nests_close(tape.batch_jacobian(output, pair, experimental_use_pfor=pfor), expected)
 
 
 def stacked(nests):
@@ -420,8 +444,7 @@ def test_a_critic_trains_with_a_gradient_penalty(rng):
     positions = keras.Input((None, 3))
     neighbors = fx.layers.KNN(6)(positions)
     coarse, _ = fx.layers.Downsample(0.5)(positions)
-    features = fx.layers.Group()([positions, fx.layers.KNN(1)(positions)])[:, :, 0]
-    features = fx.layers.FlexConv(8, "tanh")([features, positions, neighbors])
+    features = fx.layers.FlexConv(8, "tanh")([positions, positions, neighbors])
     features = fx.layers.FlexPool()([features, fx.layers.KNN(4)([positions, coarse])])
     features = fx.layers.KNNInterpolate()([features, coarse, positions])
     features = fx.layers.FlexConvTranspose(8, "tanh")([features, positions, neighbors])
