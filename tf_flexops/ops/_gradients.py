@@ -23,6 +23,12 @@ def sum_lists(
     return raw_ops.flexops_flex_pool(values, indices, splits, reduction="sum", ragged=ragged).output
 
 
+def own_lists(mask: tf.Tensor) -> tf.Tensor:
+    """Lists `[..., M, 1]` in which each row names itself, or nothing where `mask` is false."""
+    rows = tf.range(tf.shape(mask)[-2], dtype=tf.int64)[:, tf.newaxis]
+    return tf.cast(tf.where(mask, rows, -1), tf.int32)
+
+
 def widened(values: tf.Tensor) -> tf.Tensor:
     """Casts to the type in which the kernels accumulate."""
     return tf.cast(values, tf.float64 if values.dtype == tf.float64 else tf.float32)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_flexops._library import raw_ops
 from tf_flexops.ops import _arguments as arguments
 from tf_flexops.ops._arguments import TensorLike
-from tf_flexops.ops._gradients import divide_rows, invert, is_wanted, sum_lists, widened
+from tf_flexops.ops._gradients import divide_rows, invert, is_wanted, own_lists, sum_lists, widened
 
 _FEATURES, _POSITIONS, _QUERY_POSITIONS, _NEIGHBORS, _THETA, _BIAS = range(6)
 _OUTPUT_GRAD = 4  # among FlexConvWeightGrad's inputs
@@ -192,8 +192,7 @@ def _offset_grad_gradient(op: tf.Operation, moves: tf.Tensor) -> list[tf.Tensor 
     is_point = _finite_rows(positions)
     sums = sum_lists(tf.where(is_point, features, 0), *lists, ragged=ragged)
     terms = sum_lists(tf.cast(is_point, tf.float32), *lists, ragged=ragged)
-    rows = tf.range(tf.shape(moves)[-2], dtype=tf.int64)[:, tf.newaxis]
-    own = tf.cast(tf.where((terms > 0) & _finite_rows(query_positions), rows, -1), tf.int32)
+    own = own_lists((terms > 0) & _finite_rows(query_positions))
     # The kernels skip an offset that is not finite, but loss scaling must see an overflow.
     is_finite = _finite_rows(moves)
     sums, output_grad = (tf.where(is_finite, x, math.nan) for x in (sums, output_grad))

@@ -5,6 +5,7 @@ import tensorflow as tf
 from tf_flexops._library import raw_ops
 from tf_flexops.ops import _arguments as arguments
 from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._gradients import own_lists
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import global_pool
 from tf_flexops.ops.search import is_found, knn
@@ -49,8 +50,8 @@ def _mean_squared_distance(
     indices = knn(points, 1, queries, row_splits=splits, query_row_splits=query_splits).indices
     found = is_found(indices)
     # Not from the distances: their square would have no second derivative where points meet.
-    offsets = tf.where(found, tf.squeeze(group(points, indices), -2) - queries, 0)
-    squares = tf.reduce_sum(tf.square(tf.cast(offsets, tf.float64)), -1, keepdims=True)
+    offsets = tf.squeeze(group(points, indices), -2) - queries
+    squares = raw_ops.flexops_neighbor_dots(offsets, own_lists(found), offsets, W=tf.float64)
     means = global_pool(squares, "mean", mask=tf.squeeze(found, -1), row_splits=query_splits)
     return tf.squeeze(means, -1)
 

@@ -111,7 +111,7 @@ tf.no_gradient("Flexops>FlexPoolWinners")
 def _max_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor | None]:
     """Each maximum reads its winner's entry. Winners differ by channel, so each is a cloud."""
     # int64 until the last, as in global_pool.
-    winners = tf.linalg.matrix_transpose(tf.cast(op.inputs[1], tf.int64))
+    winners = tf.cast(tf.linalg.matrix_transpose(op.inputs[1]), tf.int64)
     entries = tf.linalg.matrix_transpose(upstream)
     shape = tf.shape(winners)
     clouds = tf.reduce_prod(shape[:-1])
