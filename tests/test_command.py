@@ -94,8 +94,8 @@ def test_help_and_version_do_not_load_tensorflow():
 def test_the_model_holds_its_classes_attributes_and_scaling(here):
     model = keras.saving.load_model("model.keras")
     assert (model.classes, model.attributes) == ((GROUND, TREE, BUILDING), ("intensity",))
-    assert model.mean[-1] == pytest.approx(2000, rel=0.1)
-    assert model.deviation[-1] == pytest.approx(4000 / 12**0.5, rel=0.1)
+    assert model.mean.numpy()[-1] == pytest.approx(2000, rel=0.1)
+    assert model.deviation.numpy()[-1] == pytest.approx(4000 / 12**0.5, rel=0.1)
 
 
 def test_predict_changes_only_the_classes_and_evaluate_agrees(here, capsys):

@@ -51,8 +51,13 @@ def test_any_number_of_points(model, rng, n):
 
 def test_equal_points_and_a_far_outlier(model, rng):
     positions, features = clouds(rng, 2, 200)
-    positions[0], positions[1, 0] = 7, 1e7
-    assert np.isfinite(model([positions, features])).all()
+    positions[0], positions[1, 0] = 7, -1e7
+    with tf.GradientTape() as tape:
+        logits = model([positions, features])
+    assert np.abs(logits).max() < 100
+    assert all(np.isfinite(grad).all() for grad in tape.gradient(logits, model.trainable_weights))
+    finest = model.encode([tf.constant(positions), tf.constant(features)])[1][0].positions
+    assert len(np.unique(finest[1], axis=0)) == 200
 
 
 def test_padding_order_units_and_other_clouds_change_nothing(model, rng):
@@ -82,7 +87,7 @@ def test_a_point_sees_far_beyond_its_neighbours(rng):
 @kinds
 def test_mixed_precision_keeps_the_neighbours(kind, policy, rng, origin, dtype):
     positions = (origin + 0.01 * rng.permutation(np.indices((7, 7, 7)).reshape(3, -1).T))[None]
-    inputs = [tf.constant(positions, dtype), normal(rng, (1, 343, 2))]
+    inputs = [tf.constant(positions, dtype), tf.constant(normal(rng, (1, 343, 2)))]
     mixed, full = small(kind), small(kind, dtype="float32")
     mixed(inputs), full(inputs)
     full.set_weights(mixed.get_weights())

@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from tf_flexops.models import LidarLabeller
 
-
 CROPS_PER_BATCH = 4
 POINTS_PER_CROP = 4096
 _VIEWS = 8  # held at once, so memory does not grow with the data

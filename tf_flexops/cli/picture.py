@@ -65,7 +65,7 @@ def draw(scan: Scan, classes: tuple[int, ...], rows: Mapping[str, np.ndarray]) -
         positions = (positions - positions.min(axis=0)) / (np.ptp(positions, axis=0).max() or 1)
 
     colors: list[Any] = [
-        scan.is_las and _LAS_COLORS.get(code) or colormaps["tab20"]((2 * i + i // 10) % 20)
+        (scan.is_las and _LAS_COLORS.get(code)) or colormaps["tab20"]((2 * i + i // 10) % 20)
         for i, code in enumerate(classes)
     ]
     palette = np.array([to_rgb(color) for color in (*colors, _OTHER_COLOR)])  # the last is -1's

@@ -10,7 +10,15 @@ from tf_flexops import io
 
 LABEL = "classification"
 NEVER_CLASSIFIED = 0  # in LAS
-USUAL_ATTRIBUTES = ("intensity", "return_number", "number_of_returns", "red", "green", "blue", "nir")
+USUAL_ATTRIBUTES = (
+    "intensity",
+    "return_number",
+    "number_of_returns",
+    "red",
+    "green",
+    "blue",
+    "nir",
+)
 # From the LAS specification.
 _CLASS_NAMES = {
     0: "never classified",

@@ -32,9 +32,7 @@ class Outcome(NamedTuple):
     interrupted: bool
 
 
-def fit(
-    dataset: Dataset, deadline: float, steps: int | None, rng: np.random.Generator
-) -> Outcome:
+def fit(dataset: Dataset, deadline: float, steps: int | None, rng: np.random.Generator) -> Outcome:
     """Trains until `time.monotonic()` is `deadline` or, if they are given, for `steps`."""
     model = dataset.model
     weights = _class_weights(dataset)

@@ -16,6 +16,9 @@ from tf_flexops.layers._base import FlexopsLayer
 from tf_flexops.models._pyramid import GROWTH, Scale
 
 UPSAMPLING_NEIGHBORS = 4
+# A convolution's output grows with its offsets, so without a cap an isolated point's features
+# would grow with every layer, until they overflow.
+_activate = tf.nn.relu6
 
 
 def _convolution(width: int, level: int) -> layers.FlexConv:
@@ -38,7 +41,7 @@ class Residual(FlexopsLayer):
     def call(self, inputs: Any) -> tf.Tensor:
         features, positions, neighbors = inputs
         context = self.convolution([features, positions, neighbors]) + self.centre(features)
-        return features + self.mix(tf.nn.relu(context))
+        return features + self.mix(_activate(context))
 
 
 class Down(FlexopsLayer):
@@ -52,7 +55,7 @@ class Down(FlexopsLayer):
 
     def call(self, inputs: Any) -> tf.Tensor:
         features, _, neighbors, _ = inputs
-        return tf.nn.relu(self.convolution(inputs) + self.mix(self.pool([features, neighbors])))
+        return _activate(self.convolution(inputs) + self.mix(self.pool([features, neighbors])))
 
 
 class Up(FlexopsLayer):
@@ -68,7 +71,7 @@ class Up(FlexopsLayer):
     def call(self, inputs: Any) -> tf.Tensor:
         coarse_features, coarse, fine_features, fine, fine_neighbors = inputs
         context = self.convolution([coarse_features, coarse, self.search([coarse, fine]), fine])
-        features = tf.nn.relu(context + self.skip(fine_features))
+        features = _activate(context + self.skip(fine_features))
         return self.residual([features, fine, fine_neighbors])
 
 
@@ -77,7 +80,7 @@ class Encoder(FlexopsLayer):
 
     def __init__(self, widths: Sequence[int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.stem = keras.layers.Dense(widths[0], "relu", kernel_initializer="he_normal")
+        self.stem = keras.layers.Dense(widths[0], "relu")
         self.downs = [Down(width, level) for level, width in enumerate(widths) if level]
         self.residuals = [Residual(width, level) for level, width in enumerate(widths)]
 

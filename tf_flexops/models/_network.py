@@ -11,8 +11,9 @@ from tf_flexops.layers._base import FlexopsLayer
 from tf_flexops.models._blocks import Encoder
 from tf_flexops.models._pyramid import Pyramid, Scale
 from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._arguments import is_real
+from tf_flexops.ops._ordering import spatial_order
 from tf_flexops.ops.grouping import group
-from tf_flexops.ops._ordering import is_real, spatial_order
 
 
 class Network(FlexopsLayer, keras.Model):
@@ -59,7 +60,10 @@ class Network(FlexopsLayer, keras.Model):
         positions, features = self.unpack(inputs, "positions", "features")
         positions = arguments.as_points("positions", positions)
         self._position_type = positions.dtype.name
-        for name, tensor, size in ("positions", positions, 3), ("features", features, self.channels):
+        for name, tensor, size in (
+            ("positions", positions, 3),
+            ("features", features, self.channels),
+        ):
             if not tensor.shape.is_compatible_with([None, None, size]):
                 raise ValueError(f"{name} must have shape [B, N, {size}], got {tensor.shape}")
         demand = "features must have one row for each of positions"
@@ -78,7 +82,9 @@ class Network(FlexopsLayer, keras.Model):
         sample_weight: Any = None,
         training: bool = True,
     ) -> tf.Tensor:
-        return super().compute_loss(x, *self._labelled(x, y, y_pred, sample_weight), training)
+        labels, logits, weights = self._labelled(x, y, y_pred, sample_weight)
+        loss = super().compute_loss(x, labels, logits, weights, training)
+        return tf.where(tf.size(logits) > 0, loss, 0)  # the mean of nothing is NaN
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         return super().compute_metrics(x, *self._labelled(x, y, y_pred, sample_weight))

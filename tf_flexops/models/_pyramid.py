@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from tf_flexops import layers
 from tf_flexops.layers._base import FlexopsLayer
+from tf_flexops.ops._arguments import is_real
+from tf_flexops.ops._ordering import spatial_order
 from tf_flexops.ops.grouping import group
-from tf_flexops.ops._ordering import is_real, spatial_order
 from tf_flexops.ops.pooling import global_pool
 
 STRIDE = 4  # each scale keeps one point in this many
@@ -36,7 +37,8 @@ class Pyramid(FlexopsLayer):
         neighbors, distances = self.search(positions)
         length_scale = self.length_scale or _typical_distance(distances[..., -1:])
         # Far from the origin, dividing would round away the offsets between neighbours.
-        origin = tf.stop_gradient(tf.where(is_real(positions[:, :1]), positions[:, :1], 0))
+        # The middle of the order is no outlier.
+        origin = tf.stop_gradient(group(positions, (_count(positions)[:, 0] - 1) // 2))
         scales = [Scale((positions - origin) / length_scale, neighbors, None)]
         for _ in range(self.depth - 1):
             finer, positions = positions, self._thin(positions)
@@ -47,10 +49,14 @@ class Pyramid(FlexopsLayer):
     def _thin(self, positions: tf.Tensor) -> tf.Tensor:
         """Keeps a share of the real points, however many padded ones there are."""
         samples, _ = self.downsample(positions)
-        count = tf.reduce_sum(tf.cast(is_real(positions), tf.int64), -2, keepdims=True)
         ranks = tf.range(tf.shape(samples, tf.int64)[1])[:, tf.newaxis]
-        samples = tf.where(ranks * STRIDE < count, samples, math.nan)
+        samples = tf.where(ranks * STRIDE < _count(positions), samples, math.nan)
         return group(samples, spatial_order(samples))
+
+
+def _count(positions: tf.Tensor) -> tf.Tensor:
+    """The number of real points, as `[B, 1, 1]`."""
+    return tf.reduce_sum(tf.cast(is_real(positions), tf.int64), -2, keepdims=True)
 
 
 def _typical_distance(distances: tf.Tensor) -> tf.Tensor:

@@ -7,10 +7,10 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import FlexopsLayer, serializable
-from tf_flexops.models.terrain import LEVELS, Terrain, survey
 from tf_flexops.models.segmenter import FlexSegmenter
+from tf_flexops.models.terrain import LEVELS, Terrain, survey
 from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._ordering import is_real
+from tf_flexops.ops._arguments import is_real
 from tf_flexops.ops.pooling import global_pool
 
 _FEATURE_LIMIT = 10.0  # standard deviations
@@ -51,7 +51,9 @@ class LidarLabeller(FlexopsLayer, keras.Model):
             )
         channels = len(self.attributes) + LEVELS
         self.mean, self.deviation = (
-            self.add_weight((channels,), start, "float32", trainable=False, autocast=False, name=name)
+            self.add_weight(
+                (channels,), start, "float32", trainable=False, autocast=False, name=name
+            )
             for name, start in (("mean", "zeros"), ("deviation", "ones"))
         )
         if not segmenter.built:
@@ -62,9 +64,7 @@ class LidarLabeller(FlexopsLayer, keras.Model):
         """The one step that needs the whole scan; the others can take it tile by tile."""
         return survey(positions, self.cell_size)
 
-    def measure(
-        self, positions: tf.Tensor, attributes: tf.Tensor, terrain: Terrain
-    ) -> tf.Tensor:
+    def measure(self, positions: tf.Tensor, attributes: tf.Tensor, terrain: Terrain) -> tf.Tensor:
         """Each point's features before they are standardised."""
         # The logarithm keeps centimetres visible near the ground, where most classes meet.
         heights = tf.math.log1p(terrain.heights(positions) * (2 / self.cell_size))
@@ -87,9 +87,7 @@ class LidarLabeller(FlexopsLayer, keras.Model):
         positions = tf.cast(positions, tf.float64)
         return self.segment(positions, attributes, self.survey(positions))
 
-    def segment(
-        self, positions: tf.Tensor, attributes: tf.Tensor, terrain: Terrain
-    ) -> tf.Tensor:
+    def segment(self, positions: tf.Tensor, attributes: tf.Tensor, terrain: Terrain) -> tf.Tensor:
         """The logits of some points of a surveyed scan, whose cells `terrain` lists."""
         features = self.standardize(self.measure(positions, attributes, terrain))
         centre = global_pool(positions, "mean", mask=is_real(positions)[:, 0])

@@ -83,6 +83,11 @@ def _widened(name: str, positions: list[tf.Tensor]) -> list[tf.Tensor]:
     return [tf.cast(tensor, tf.float32) for tensor in positions]
 
 
+def is_real(rows: tf.Tensor) -> tf.Tensor:
+    """Whether each point is finite, with a last axis of length 1."""
+    return tf.reduce_all(tf.math.is_finite(rows), -1, keepdims=True)
+
+
 def as_integers(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
     """Converts to int32 or int64. Narrowing saturates, so a bad index stays bad."""
     tensor = as_tensor(name, value, tf.int64)

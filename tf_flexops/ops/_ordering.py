@@ -3,16 +3,11 @@
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops._arguments import no_splits
+from tf_flexops.ops._arguments import is_real, no_splits
 
 _BITS = 16  # for each axis, so that a float64 holds a whole Morton code
 # Each step moves half of every run of bits up, until two zeros follow each bit.
 _SPREADS = ((16, 0x0000FF0000FF), (8, 0x00F00F00F00F), (4, 0x0C30C30C30C3), (2, 0x249249249249))
-
-
-def is_real(positions: tf.Tensor) -> tf.Tensor:
-    """Whether each point is finite, with a last axis of length 1."""
-    return tf.reduce_all(tf.math.is_finite(positions), -1, keepdims=True)
 
 
 def spatial_order(positions: tf.Tensor) -> tf.Tensor:

@@ -175,10 +175,6 @@ def _weight_grad_gradient(
     return grads
 
 
-def _finite_rows(rows: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_all(tf.math.is_finite(rows), -1, keepdims=True)
-
-
 @tf.RegisterGradient("Flexops>FlexConvOffsetGrad")
 def _offset_grad_gradient(op: tf.Operation, moves: tf.Tensor) -> list[tf.Tensor | None]:
     """Differentiates the sum of `moves[m, d] * sums[m] @ theta[d] @ output_grad[m]`.
@@ -189,12 +185,12 @@ def _offset_grad_gradient(op: tf.Operation, moves: tf.Tensor) -> list[tf.Tensor 
     features, positions, query_positions, *lists, theta, output_grad = op.inputs
     ragged, dtype = op.get_attr("ragged"), features.dtype
     features, theta, output_grad = map(widened, (features, theta, output_grad))
-    is_point = _finite_rows(positions)
+    is_point = arguments.is_real(positions)
     sums = sum_lists(tf.where(is_point, features, 0), *lists, ragged=ragged)
     terms = sum_lists(tf.cast(is_point, tf.float32), *lists, ragged=ragged)
-    own = own_lists((terms > 0) & _finite_rows(query_positions))
+    own = own_lists((terms > 0) & arguments.is_real(query_positions))
     # The kernels skip an offset that is not finite, but loss scaling must see an overflow.
-    is_finite = _finite_rows(moves)
+    is_finite = arguments.is_real(moves)
     sums, output_grad = (tf.where(is_finite, x, math.nan) for x in (sums, output_grad))
     graph = tf.where(is_finite, moves, 0), tf.zeros_like(moves), own
 

@@ -81,7 +81,7 @@ def _draw(
     seed = arguments.as_integers("seed", seed, tf.int64)
     if not seed.shape.is_compatible_with([2]):
         raise ValueError(f"seed must have shape [2], got {seed.shape}")
-    real = tf.reduce_all(tf.math.is_finite(points), -1)
+    real = arguments.is_real(points)[..., 0]
     shape = tf.shape(real, tf.int64)
     uniform = tf.random.stateless_uniform(shape, seed, dtype=tf.float64, alg="philox")
     # The same order as u^(1/weight), which would underflow. u < 1, so weight 0 gives -inf.
