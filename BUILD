@@ -12,7 +12,10 @@ cc_binary(
         "-Wl,--exclude-libs,ALL",
     ],
     linkshared = True,
-    deps = ["//cc/ops"],
+    deps = [
+        "//cc/ops",
+        "//cc/xla",
+    ],
 )
 
 alias(

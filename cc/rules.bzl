@@ -46,24 +46,32 @@ _HIGHWAY_TARGETS = {
     "baseline": "HWY_SSE2",
 }
 
-def _cuda_object(source, headers):
-    """Compiles one .cu file, and keeps ptxas's report on registers beside the object."""
-    stem = source.removesuffix(".cu")
-    report = "$(location %s.ptxas.txt)" % stem
+def cuda_object(name, headers):
+    """Compiles one .cu file, and keeps ptxas's report on registers beside the object.
+
+    Args:
+      name: the file's name without .cu.
+      headers: all that it includes from the project.
+
+    Returns:
+      The object file's name.
+    """
+    source = name + ".cu"
+    report = "$(location %s.ptxas.txt)" % name
     native.genrule(
-        name = stem + "_nvcc",
+        name = name + "_nvcc",
         srcs = [source] + headers,
-        outs = [stem + ".pic.o", stem + ".ptxas.txt"],
+        outs = [name + ".pic.o", name + ".ptxas.txt"],
         cmd = "%s -c $(location %s) -o $(location %s.pic.o) 2> %s || { cat %s >&2; exit 1; }" % (
             " ".join([NVCC] + _NVCC_FLAGS),
             source,
-            stem,
+            name,
             report,
             report,
         ),
         message = "Compiling CUDA",
     )
-    return stem + ".pic.o"
+    return name + ".pic.o"
 
 def _for_host(source):
     """Bazel compiles no .cu file, so a C++ file of one line includes it."""
@@ -111,7 +119,10 @@ def kernel(name, hdrs, cpu_srcs, gpu_srcs, gpu_headers = []):
     cc_library(
         name = name,
         srcs = [
-            _cuda_object(src, headers + ["//cc/kernels/common:cuda_headers"])
+            cuda_object(
+                name = src.removesuffix(".cu"),
+                headers = headers + ["//cc/kernels/common:cuda_headers"],
+            )
             for src in gpu_srcs
             if NVCC and src.endswith(".cu")
         ],

@@ -258,3 +258,5 @@ LAYER_CASES = {
         lambda _, maps: tf.transpose(maps, [1, 2, 3, 0]),
     ),
 }
+# The shapes of their results depend on the data.
+WITHOUT_XLA = ("Downsample-packed", "VoxelDownsample")

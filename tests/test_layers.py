@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import tf_flexops as fx
 from tests.helpers import assert_same, position_types, traced
-from tests.layer_cases import LAYER_CASES, apply, loose_shape, split_arguments
+from tests.layer_cases import LAYER_CASES, WITHOUT_XLA, apply, loose_shape, split_arguments
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -104,7 +104,9 @@ def test_in_a_dataset(case):
     assert_same(tf.data.Dataset.from_tensors(inputs).map(function).get_single_element(), expected)
 
 
-def test_asking_for_xla_falls_back(case):
+@pytest.mark.parametrize("name", WITHOUT_XLA)
+def test_asking_for_xla_falls_back(name):
+    case = LAYER_CASES[name]
     model, inputs = case.functional_model(), case.inputs()
     assert model.layers[-1].supports_jit is False
     with pytest.warns(UserWarning, match="Proceeding with `jit_compile=False`"):

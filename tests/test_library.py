@@ -60,6 +60,17 @@ def test_an_unknown_level_is_an_error(monkeypatch):
         fx.knn([[0.0]], 1)
 
 
+@pytest.mark.skipif(not shutil.which("nm"), reason="nm is not installed")
+def test_tensorflow_provides_only_its_own_symbols():
+    """Its wheels differ in what else they export, so the library would not load under all."""
+    command = ["nm", "--dynamic", "--undefined-only", "--demangle", fx.library_path()]
+    listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    taken = re.findall(r" U (.*)@+tensorflow$", listing, flags=re.MULTILINE)
+    assert taken
+    own = r"\b(tensorflow|xla|tsl|absl|google|stream_executor)::"
+    assert [name for name in taken if not re.search(own, name)] == []
+
+
 @pytest.mark.skipif(not shutil.which("objdump"), reason="objdump is not installed")
 def test_wide_instructions_stay_in_the_functions_of_their_level():
     """Otherwise an older CPU would die of an illegal instruction, which no test here could see."""

@@ -45,6 +45,14 @@ def built_with_cuda() -> bool:
     return bool(query())
 
 
+def xla_serves_visible_devices() -> bool:
+    """Returns whether XLA may compile the ops for every device that TensorFlow can use."""
+    query = ctypes.CDLL(library_path()).flexops_gpu_xla_obstacle
+    query.restype = ctypes.c_char_p
+    served = ("CPU",) if query() else ("CPU", "GPU")
+    return all(device.device_type in served for device in tf.config.get_visible_devices())
+
+
 def simd_level() -> str:
     """Returns the CPU kernels' instruction set: "avx512", "avx2" or "baseline".
 

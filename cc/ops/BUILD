@@ -3,10 +3,8 @@ load("//cc:rules.bzl", "COPTS", "KERNELS")
 
 cc_library(
     name = "ops",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     copts = COPTS,
     visibility = ["//visibility:public"],
     deps = KERNELS + ["@tensorflow"],

@@ -49,6 +49,42 @@ std::vector<Shape> InputShapes(tf::OpKernelContext* context) {
   return shapes;
 }
 
+Call NewCall(tf::OpKernelContext* context) {
+  const auto host_data = [context](int input) { return context->input(input).data(); };
+  return {ShapeRule(InputShapes(context), host_data), {}, {}};
+}
+
+absl::Status AllocateOutputs(tf::OpKernelContext* context, bool on_host, Call& call) {
+  for (int i = 0; i < context->num_outputs(); ++i) {
+    const std::vector<int64_t>& sizes = *call.rule.outputs()[i];
+    const int64_t width = tf::DataTypeSize(context->expected_output_dtype(i));
+    TF_RETURN_IF_ERROR(CheckOutputBytes(sizes, width, on_host));
+    tf::TensorShape shape;
+    TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(sizes, &shape));
+    tf::Tensor* output;
+    TF_RETURN_IF_ERROR(context->allocate_output(i, shape, &output));
+    if (on_host) AdviseHugePages(output->data(), output->TotalBytes());
+    call.outputs.push_back(BufferOf(*output));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckAndAllocate(tf::OpKernelContext* context, bool on_host,
+                              const Operation& operation, Call& call) {
+  operation.Shapes(call.rule);
+  if (!call.rule.status().ok()) {
+    absl::Status error = absl::InvalidArgumentError(call.rule.status().message);
+    error.SetPayload(kShapeErrorPayload, absl::Cord(call.rule.status().message));
+    return error;
+  }
+  for (int i = 0; i < context->num_inputs(); ++i) {
+    call.inputs.push_back(BufferOf(context->input(i)));
+  }
+  return AllocateOutputs(context, on_host, call);
+}
+
+}  // namespace
+
 // TensorFlow's own check lets the size in bytes overflow, and its allocator retries for ten
 // seconds before it gives up on a size that no wait could make room for.
 absl::Status CheckOutputBytes(const std::vector<int64_t>& sizes, int64_t width, bool on_host) {
@@ -72,49 +108,6 @@ absl::Status CheckOutputBytes(const std::vector<int64_t>& sizes, int64_t width, 
   }
   return absl::OkStatus();
 }
-
-absl::Status AllocateOutputs(tf::OpKernelContext* context, bool on_host, Call& call) {
-  for (int i = 0; i < context->num_outputs(); ++i) {
-    const std::vector<int64_t>& sizes = *call.rule.outputs()[i];
-    const int64_t width = tf::DataTypeSize(context->expected_output_dtype(i));
-    TF_RETURN_IF_ERROR(CheckOutputBytes(sizes, width, on_host));
-    tf::TensorShape shape;
-    TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(sizes, &shape));
-    tf::Tensor* output;
-    TF_RETURN_IF_ERROR(context->allocate_output(i, shape, &output));
-    if (on_host) AdviseHugePages(output->data(), output->TotalBytes());
-    call.outputs.push_back(BufferOf(*output));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckAndRun(tf::OpKernelContext* context, bool on_host, const ShapesFn& shapes,
-                         const std::function<Status(Workspace&, const Call&)>& run) {
-  const auto host_data = [context](int input) { return context->input(input).data(); };
-  Call call{ShapeRule(InputShapes(context), host_data), {}, {}};
-  shapes(call.rule);
-  if (!call.rule.status().ok()) {
-    absl::Status error = absl::InvalidArgumentError(call.rule.status().message);
-    error.SetPayload(kShapeErrorPayload, absl::Cord(call.rule.status().message));
-    return error;
-  }
-  for (int i = 0; i < context->num_inputs(); ++i) {
-    call.inputs.push_back(BufferOf(context->input(i)));
-  }
-  TF_RETURN_IF_ERROR(AllocateOutputs(context, on_host, call));
-  TempTensors workspace(context, on_host);
-  try {
-    const Status status = run(workspace, call);
-    if (status.ok()) return absl::OkStatus();
-    return status.code == Status::Code::kInvalidArgument
-               ? absl::InvalidArgumentError(status.message)
-               : absl::InternalError(status.message);
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("not enough memory for the op's scratch space");
-  }
-}
-
-}  // namespace
 
 absl::Status InferShapes(tf::shape_inference::InferenceContext* context, const ShapesFn& shapes) {
   std::vector<Shape> inputs(context->num_inputs());
@@ -142,30 +135,34 @@ absl::Status InferShapes(tf::shape_inference::InferenceContext* context, const S
   return absl::OkStatus();
 }
 
-absl::Status RunOnCpu(tf::OpKernelContext* context, const ShapesFn& shapes,
-                      const std::function<Status(const Cpu&, const Call&)>& run) {
+absl::Status RunOnCpu(tf::OpKernelContext* context, const Operation& operation) {
   const auto* threads = context->device()->tensorflow_cpu_worker_threads();
   const int workers = std::min(threads->num_threads, tf::GetPerThreadMaxParallelism());
   const auto schedule = [threads](std::function<void()> work) {
     threads->workers->Schedule(std::move(work));
   };
-  // As on TensorFlow's own threads, whichever thread this is.
-  const ScopedFlushSubnormals flush(true);
-  return CheckAndRun(context, true, shapes, [&](Workspace& workspace, const Call& call) {
-    return run(Cpu(workspace, workers, schedule), call);
-  });
+  Call call = NewCall(context);
+  TF_RETURN_IF_ERROR(CheckAndAllocate(context, true, operation, call));
+  TempTensors workspace(context, true);
+  return RunOperation(operation, Cpu(workspace, workers, schedule), call);
 }
 
-absl::Status RunOnGpu(tf::OpKernelContext* context, const ShapesFn& shapes,
-                      const std::function<Status(const Gpu&, const Call&)>& run) {
+#ifdef FLEXOPS_CUDA
+absl::Status RunOnGpu(tf::OpKernelContext* context, const Operation& operation) {
   const tf::DeviceContext* const device = context->op_device_context();
   if (device == nullptr || device->stream() == nullptr) {
     return absl::InternalError("TensorFlow gave the op no GPU stream");
   }
-  void* const stream = device->stream()->platform_specific_handle().stream;
-  return CheckAndRun(context, false, shapes, [&](Workspace& workspace, const Call& call) {
-    return run(Gpu{workspace, stream}, call);
-  });
+  Call call = NewCall(context);
+  TF_RETURN_IF_ERROR(CheckAndAllocate(context, false, operation, call));
+  call.wait_for_device = [device]() -> Status {
+    const absl::Status status = device->stream()->BlockHostUntilDone();
+    return status.ok() ? Status() : Status{Status::Code::kDeviceError, status.ToString()};
+  };
+  TempTensors workspace(context, false);
+  return RunOperation(operation,
+                      Gpu{workspace, device->stream()->platform_specific_handle().stream}, call);
 }
+#endif
 
 }  // namespace flexops

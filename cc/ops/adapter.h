@@ -1,26 +1,16 @@
-// Turns an op's description into a TensorFlow shape function and OpKernel. A description is
-//
-//   struct Op {
-//     template <typename Source> absl::Status ReadAttributes(Source* source);
-//     void Shapes(ShapeRule& rule) const;
-//     template <typename T, typename Device> Status Run(const Device&, const Call&) const;
-//   };
+// Turns an op's description (see operation.h) into a TensorFlow shape function and OpKernel.
 #ifndef CC_OPS_ADAPTER_H_
 #define CC_OPS_ADAPTER_H_
 
 #include <functional>
 
-#include "cc/kernels/common/cpu.h"
-#include "cc/kernels/common/gpu.h"
-#include "cc/ops/call.h"
-#include "cc/ops/shape_rule.h"
+#include "cc/ops/catalog.h"
+#include "cc/ops/operation.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/shape_inference.h"
 
 namespace flexops {
-
-namespace tf = ::tensorflow;
 
 struct NoAttributes {
   template <typename Source>
@@ -50,36 +40,30 @@ absl::Status ShapeFunction(tf::shape_inference::InferenceContext* context) {
   return InferShapes(context, [&](ShapeRule& rule) { op.Shapes(rule); });
 }
 
+// Refuses an output of values `width` bytes wide that no allocator could provide.
+absl::Status CheckOutputBytes(const std::vector<int64_t>& sizes, int64_t width, bool on_host);
+
 // These check the shapes, allocate the outputs and run.
-absl::Status RunOnCpu(tf::OpKernelContext* context, const ShapesFn& shapes,
-                      const std::function<Status(const Cpu&, const Call&)>& run);
-absl::Status RunOnGpu(tf::OpKernelContext* context, const ShapesFn& shapes,
-                      const std::function<Status(const Gpu&, const Call&)>& run);
+absl::Status RunOnCpu(tf::OpKernelContext* context, const Operation& operation);
+absl::Status RunOnGpu(tf::OpKernelContext* context, const Operation& operation);
 
 template <typename Op, typename Device, typename T>
 class Kernel : public tf::OpKernel {
  public:
   explicit Kernel(tf::OpKernelConstruction* construction) : OpKernel(construction) {
-    OP_REQUIRES_OK(construction, op_.ReadAttributes(construction));
+    OP_REQUIRES_OK(construction, operation_.ReadAttributes(construction->def()));
   }
 
   void Compute(tf::OpKernelContext* context) override {
-    const auto shapes = [&](ShapeRule& rule) { op_.Shapes(rule); };
-    const auto run = [&](const auto& device, const Call& call) {
-      return op_.template Run<T>(device, call);
-    };
     if constexpr (std::is_same_v<Device, Gpu>) {
-      OP_REQUIRES_OK(context, RunOnGpu(context, shapes, run));
+      OP_REQUIRES_OK(context, RunOnGpu(context, operation_));
     } else {
-      OP_REQUIRES_OK(context, RunOnCpu(context, shapes, [&](const Cpu& cpu, const Call& call) {
-                       return DispatchSimd(cpu,
-                                           [&](const auto& level) { return run(level, call); });
-                     }));
+      OP_REQUIRES_OK(context, RunOnCpu(context, operation_));
     }
   }
 
  private:
-  Op op_;
+  TypedOperation<Op, T> operation_;
 };
 
 #ifdef FLEXOPS_CUDA
@@ -89,10 +73,21 @@ class Kernel : public tf::OpKernel {
 #define FLEXOPS_REGISTER_GPU_KERNEL(builder, Op, KernelType) static_assert(true)
 #endif
 
-// Registers Op on every device. `builder` is Name(...) with any HostMemory(...) arguments.
+template <typename Op, typename T>
+bool AddToCatalog(const tf::KernelDef* kernel) {
+  return AddToCatalog({std::string(kernel->op()), kernel, TypedOperation<Op, T>::Make});
+}
+
+#define FLEXOPS_ADD_TO_CATALOG(id, builder, Op, KernelType) \
+  [[maybe_unused]] static const bool in_catalog_##id =      \
+      AddToCatalog<Op, KernelType>(tf::register_kernel::builder.Build())
+
+// Registers Op on every device and for XLA. `builder` is Name(...) with any HostMemory(...)
+// arguments.
 #define FLEXOPS_REGISTER_KERNELS(builder, Op, KernelType)                               \
   REGISTER_KERNEL_BUILDER(builder.Device(tf::DEVICE_CPU), Kernel<Op, Cpu, KernelType>); \
-  FLEXOPS_REGISTER_GPU_KERNEL(builder, Op, KernelType)
+  FLEXOPS_REGISTER_GPU_KERNEL(builder, Op, KernelType);                                 \
+  TF_NEW_ID_FOR_INIT(FLEXOPS_ADD_TO_CATALOG, builder, Op, KernelType)
 
 // The same for the attribute T = TfType, which the kernels know as KernelType.
 #define FLEXOPS_REGISTER_TYPE(builder, Op, TfType, KernelType) \

@@ -2,6 +2,7 @@
 #ifndef CC_OPS_CALL_H_
 #define CC_OPS_CALL_H_
 
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -32,6 +33,8 @@ struct Call {
 
   ShapeRule rule;
   std::vector<Buffer> inputs, outputs;
+  // Returns once all work so far is done. It stalls a GPU, so it is only for taking times.
+  std::function<Status()> wait_for_device = [] { return Status(); };
 };
 
 }  // namespace flexops

@@ -6,19 +6,29 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
+from tf_flexops._library import xla_serves_visible_devices
+
 Shape: TypeAlias = tuple[int | None, ...]
 
 serializable = keras.saving.register_keras_serializable(package="tf_flexops")
 
 
 class FlexopsLayer(keras.layers.Layer):
-    """A layer that never narrows positions and keeps Keras from compiling it with XLA."""
+    """A layer that never narrows positions and tells Keras where XLA can compile it."""
 
     def __init__(self, **kwargs: Any) -> None:
         if kwargs.pop("autocast", False):
             raise ValueError("autocast must be False, or Keras would narrow positions; got True")
         super().__init__(autocast=False, **kwargs)
-        self.supports_jit = False  # the ops have no XLA kernels
+
+    @property
+    def supports_jit(self) -> bool:
+        # Keras asks in `compile`, and the visible devices may have changed by then.
+        return self._allows_jit and xla_serves_visible_devices()
+
+    @supports_jit.setter
+    def supports_jit(self, allowed: bool) -> None:
+        self._allows_jit = allowed
 
     def build(self, input_shape: Any) -> None:
         """Most layers have no weights."""

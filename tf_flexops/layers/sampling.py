@@ -63,9 +63,14 @@ class Downsample(FlexopsLayer):
                 f"positions must have shape [N, D] or [B, N, D], got {positions.shape}"
             )
         if row_splits is not None:
+            self.supports_jit = False  # XLA would compile anew for each value of the splits
+            row_splits = arguments.as_splits("row_splits", row_splits)
             with arguments.renamed(features="positions"):
-                row_splits = check_row_splits(positions, row_splits)
-            counts = self._counts(row_splits[1:] - row_splits[:-1])
+                checked = check_row_splits(positions, row_splits)
+            # Keras may have chosen XLA before this first call, and XLA cannot take sizes from
+            # the result of one of our ops.
+            with tf.control_dependencies([checked]):
+                counts = self._counts(row_splits[1:] - row_splits[:-1])
         elif positions.shape.rank and positions.shape[-2] is not None:
             counts = self._static_count(positions.shape[-2])
         else:
@@ -114,6 +119,7 @@ class VoxelDownsample(FlexopsLayer):
         super().__init__(**kwargs)
         self.voxel_size = arguments.check_number("voxel_size", voxel_size)
         check_voxel_size(self.voxel_size)
+        self.supports_jit = False  # the number of voxels depends on the points
 
     def call(self, inputs: Any, row_splits: tf.Tensor | None = None) -> Voxels:
         points, features = self.unpack(inputs, "points", optional="features")
