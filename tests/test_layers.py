@@ -136,8 +136,9 @@ def test_voxels_without_features_are_saved_and_exported(rng, tmp_path):
     positions = keras.Input(batch_shape=(None, 3))
     voxels = fx.layers.VoxelDownsample(0.5)(positions)
     assert voxels.features is None
-    model, points = keras.Model(positions, voxels.points), rng.random((30, 3), np.float32)
-    expected = fx.voxel_downsample(points, 0.5).points
+    model = keras.Model(positions, [voxels.points, voxels.inverse])
+    points = rng.random((30, 3), np.float32)
+    expected = fx.voxel_downsample(points, 0.5)[::2]
     assert_same(model(points), expected)
     model.save(tmp_path / "model.keras")
     assert_same(keras.saving.load_model(tmp_path / "model.keras")(points), expected)

@@ -104,6 +104,10 @@ class Downsample(FlexopsLayer):
         return super().get_config() | own
 
 
+class _NoFeatures(keras.KerasTensor):
+    """Holds the place of None, which a functional model cannot record as a layer's output."""
+
+
 @serializable
 class VoxelDownsample(FlexopsLayer):
     """Merges the points in each voxel, as `voxel_downsample` does, and gives its `Voxels`.
@@ -126,6 +130,15 @@ class VoxelDownsample(FlexopsLayer):
         if features is not None:
             features = self.to_compute_type(features)
         return voxel_downsample(points, self.voxel_size, features=features, row_splits=row_splits)
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Voxels:
+        voxels: Voxels = super().compute_output_spec(*args, **kwargs)
+        return voxels._replace(features=_NoFeatures((0,))) if voxels.features is None else voxels
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Voxels:
+        voxels: Voxels = super().__call__(*args, **kwargs)
+        absent = isinstance(voxels.features, _NoFeatures)
+        return voxels._replace(features=None) if absent else voxels
 
     def compute_output_shape(
         self, inputs_shape: Any, row_splits_shape: Shape | None = None
