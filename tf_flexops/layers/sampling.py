@@ -63,9 +63,14 @@ class Downsample(FlexopsLayer):
                 f"positions must have shape [N, D] or [B, N, D], got {positions.shape}"
             )
         if row_splits is not None:
+            self.supports_jit = False  # XLA would compile anew for each value of the splits
+            row_splits = arguments.as_splits("row_splits", row_splits)
             with arguments.renamed(features="positions"):
-                row_splits = check_row_splits(positions, row_splits)
-            counts = self._counts(row_splits[1:] - row_splits[:-1])
+                checked = check_row_splits(positions, row_splits)
+            # Keras may have chosen XLA before this first call, and XLA cannot take sizes from
+            # the result of one of our ops.
+            with tf.control_dependencies([checked]):
+                counts = self._counts(row_splits[1:] - row_splits[:-1])
         elif positions.shape.rank and positions.shape[-2] is not None:
             counts = self._static_count(positions.shape[-2])
         else:
@@ -99,6 +104,10 @@ class Downsample(FlexopsLayer):
         return super().get_config() | own
 
 
+class _NoFeatures(keras.KerasTensor):
+    """Holds the place of None, which a functional model cannot record as a layer's output."""
+
+
 @serializable
 class VoxelDownsample(FlexopsLayer):
     """Merges the points in each voxel, as `voxel_downsample` does, and gives its `Voxels`.
@@ -114,12 +123,22 @@ class VoxelDownsample(FlexopsLayer):
         super().__init__(**kwargs)
         self.voxel_size = arguments.check_number("voxel_size", voxel_size)
         check_voxel_size(self.voxel_size)
+        self.supports_jit = False  # the number of voxels depends on the points
 
     def call(self, inputs: Any, row_splits: tf.Tensor | None = None) -> Voxels:
         points, features = self.unpack(inputs, "points", optional="features")
         if features is not None:
             features = self.to_compute_type(features)
         return voxel_downsample(points, self.voxel_size, features=features, row_splits=row_splits)
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Voxels:
+        voxels: Voxels = super().compute_output_spec(*args, **kwargs)
+        return voxels._replace(features=_NoFeatures((0,))) if voxels.features is None else voxels
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Voxels:
+        voxels: Voxels = super().__call__(*args, **kwargs)
+        absent = isinstance(voxels.features, _NoFeatures)
+        return voxels._replace(features=None) if absent else voxels
 
     def compute_output_shape(
         self, inputs_shape: Any, row_splits_shape: Shape | None = None
