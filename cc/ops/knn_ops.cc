@@ -5,7 +5,6 @@
 #include "cc/ops/adapter.h"
 #include "cc/ops/cloud_inputs.h"
 #include "cc/ops/list_inputs.h"
-#include "xla/stream_executor/stream.h"
 
 namespace flexops {
 namespace {
@@ -125,6 +124,7 @@ FLEXOPS_REGISTER_POSITION_KERNELS(Name("Flexops>KnnGrad"), KnnGradOp);
 struct KnnBruteforceOp {
   template <typename Source>
   absl::Status ReadAttributes(Source* source) {
+    TF_RETURN_IF_ERROR(source->GetAttr("return_timings", &timed));
     return source->GetAttr("K", &k);
   }
 
@@ -139,6 +139,20 @@ struct KnnBruteforceOp {
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
+    T& milliseconds = *call.Out<T>(2);
+    milliseconds = 0;
+    if (!timed) return Search<T>(device, call);
+    FLEXOPS_RETURN_IF_ERROR(call.wait_for_device());
+    const auto start = std::chrono::steady_clock::now();
+    FLEXOPS_RETURN_IF_ERROR(Search<T>(device, call));
+    FLEXOPS_RETURN_IF_ERROR(call.wait_for_device());
+    const std::chrono::duration<T, std::milli> elapsed = std::chrono::steady_clock::now() - start;
+    milliseconds = elapsed.count();
+    return {};
+  }
+
+  template <typename T, typename Device>
+  Status Search(const Device& device, const Call& call) const {
     using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
     const int64_t batch = call["B"], dims = call["D"], size = call["N"];
     if (batch == 0 || size == 0) return {};
@@ -152,38 +166,7 @@ struct KnnBruteforceOp {
   }
 
   int64_t k;
-};
-
-// Writes `timings`, which is in host memory.
-template <typename Device, typename T>
-class TimedKnnKernel : public Kernel<KnnBruteforceOp, Device, T> {
-  using Search = Kernel<KnnBruteforceOp, Device, T>;
-
- public:
-  explicit TimedKnnKernel(tf::OpKernelConstruction* construction) : Search(construction) {
-    OP_REQUIRES_OK(construction, construction->GetAttr("return_timings", &timed_));
-  }
-
-  void Compute(tf::OpKernelContext* context) override {
-    OP_REQUIRES_OK(context, WaitIfTimed(context));
-    const auto start = std::chrono::steady_clock::now();
-    Search::Compute(context);
-    if (!context->status().ok()) return;
-    OP_REQUIRES_OK(context, WaitIfTimed(context));
-    const std::chrono::duration<T, std::milli> elapsed = std::chrono::steady_clock::now() - start;
-    context->mutable_output(2)->flat<T>()(0) = timed_ ? elapsed.count() : 0;
-  }
-
- private:
-  absl::Status WaitIfTimed(tf::OpKernelContext* context) const {
-    const tf::DeviceContext* const device = context->op_device_context();
-    if (!timed_ || !std::is_same_v<Device, Gpu> || !device || !device->stream()) {
-      return absl::OkStatus();
-    }
-    return device->stream()->BlockHostUntilDone();
-  }
-
-  bool timed_;
+  bool timed;
 };
 
 // Flex-Convolution's op, under its own name and with channels first. It searches as Knn does.
@@ -196,18 +179,7 @@ REGISTER_OP("KnnBruteforce")
     .Attr("return_timings: bool = false")
     .Attr("T: {float, double}")
     .SetShapeFn(ShapeFunction<KnnBruteforceOp>);
-
-#define FLEXOPS_REGISTER_TIMED_KNN(device, DeviceType, T)                                \
-  REGISTER_KERNEL_BUILDER(                                                               \
-      Name("KnnBruteforce").Device(device).TypeConstraint<T>("T").HostMemory("timings"), \
-      TimedKnnKernel<DeviceType, T>)
-
-FLEXOPS_REGISTER_TIMED_KNN(tf::DEVICE_CPU, Cpu, float);
-FLEXOPS_REGISTER_TIMED_KNN(tf::DEVICE_CPU, Cpu, double);
-#ifdef FLEXOPS_CUDA
-FLEXOPS_REGISTER_TIMED_KNN(tf::DEVICE_GPU, Gpu, float);
-FLEXOPS_REGISTER_TIMED_KNN(tf::DEVICE_GPU, Gpu, double);
-#endif
+FLEXOPS_REGISTER_POSITION_KERNELS(Name("KnnBruteforce").HostMemory("timings"), KnnBruteforceOp);
 
 }  // namespace
 }  // namespace flexops

@@ -96,7 +96,10 @@ def as_integers(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
     if tensor.dtype.is_unsigned and tensor.dtype.max > dtype.max:
         # saturate_cast has no kernel for uint32 and uint64.
         return tf.cast(tf.minimum(tensor, tf.constant(int(dtype.max), tensor.dtype)), dtype)
-    return tensor if tensor.dtype == dtype else tf.saturate_cast(tensor, dtype)
+    if tensor.dtype.max > dtype.max:
+        return tf.saturate_cast(tensor, dtype)
+    # XLA cannot work out a size through saturate_cast.
+    return tf.cast(tensor, dtype)
 
 
 def as_scalar(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
@@ -136,6 +139,10 @@ def one_for_each_row(demand: str, value: tf.Tensor, of: tf.Tensor, *, channels: 
 def checked_when_run(condition: tf.Tensor, demand: str, tensor: tf.Tensor) -> tf.Tensor:
     """Returns `tensor`, once the running graph has checked its shape."""
     with tf.control_dependencies([tf.Assert(condition, [f"{demand}, got", tf.shape(tensor)])]):
+        # XLA drops assertions. It knows every shape, so this fails to compile, under that name.
+        failures = tf.fill([tf.cast(~condition, tf.int32)], 0)
+        confirmed = tf.ensure_shape(failures, [0], name=re.sub(r"\W+", "_", demand))
+    with tf.control_dependencies([confirmed]):
         return tf.identity(tensor)
 
 

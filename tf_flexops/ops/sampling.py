@@ -82,14 +82,21 @@ def _draw(
     if not seed.shape.is_compatible_with([2]):
         raise ValueError(f"seed must have shape [2], got {seed.shape}")
     real = arguments.is_real(points)[..., 0]
-    shape = tf.shape(real, tf.int64)
-    uniform = tf.random.stateless_uniform(shape, seed, dtype=tf.float64, alg="philox")
+    uniform = _uniform(tf.shape(real, tf.int64), seed)
     # The same order as u^(1/weight), which would underflow. u < 1, so weight 0 gives -inf.
     scores = tf.where(real, tf.math.log(uniform) / weights, float("nan"))
     with arguments.shape_errors():
         return raw_ops.flexops_highest_scores(
             scores, *_counts_and_splits(num_samples, row_splits), packed=row_splits is not None
         )
+
+
+def _uniform(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """The float64 numbers of `stateless_uniform`, which XLA would make from other bits."""
+    bits = tf.random.stateless_uniform(shape, seed, None, None, tf.int64, alg="philox")
+    high = tf.bitwise.bitwise_and(bits, 2**20 - 1)
+    low = tf.bitwise.bitwise_and(tf.bitwise.right_shift(bits, 32), 2**32 - 1)
+    return tf.cast(high * 2**32 + low, tf.float64) * 2.0**-52
 
 
 def _counts_and_splits(
