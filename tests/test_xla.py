@@ -488,3 +488,37 @@ def test_a_saved_model_in_a_process_that_loads_the_library_late(rng, tmp_path):
     with np.load(tmp_path / "outputs.npz") as outputs:
         expected = [model(points), fx.farthest_point_sample(points, 5), voxels(points[0])]
         assert_agree(tensors(list(outputs.values())), expected)
+
+
+@pytest.mark.parametrize("kind", [fx.models.FlexSegmenter, fx.models.FlexClassifier])
+def test_the_models_train_as_they_do_without_xla(rng, kind):
+    inputs = [normal(rng, (4, 40, 3)), normal(rng, (4, 40, 2))]
+    inputs[0][1, 30:] = np.nan
+    labels = rng.integers(-1, 3, (4, 40) if kind is fx.models.FlexSegmenter else 4)
+
+    def fit(jit_compile):
+        keras.utils.set_random_seed(0)
+        model = kind(3, widths=(4, 8), k=6)
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        metrics = ["accuracy", keras.metrics.MeanIoU(3, "iou", sparse_y_pred=False)]
+        model.compile("sgd", loss, metrics=metrics, jit_compile=jit_compile)
+        logs = model.train_on_batch(inputs, labels)
+        assert model.jit_compile is jit_compile
+        return model, [np.float32(logs), *model.get_weights()]
+
+    (model, jitted), (_, plain) = fit(True), fit(False)
+    assert_agree(*tensors((jitted, plain)))
+    assert "Flexops>FlexConv" in custom_calls(jit(model.train_step), tensors((inputs, labels)))
+
+
+@pytest.mark.parametrize("name", ["knn", "flex_conv", "flex_pool-max", "knn_interpolate", "resize"])
+def test_second_derivatives_agree(rng, name):
+    function, inputs = CASES[name](rng, 9, "float64")
+    output_grad = rng.normal(size=function(**inputs).shape)
+
+    def penalty(**x):
+        grads = with_gradients(lambda **x: tf.tanh(function(**x)), x, output_grad)[1]
+        return tf.add_n([tf.reduce_sum(grad**2) for grad in grads.values()])
+
+    step = partial(with_gradients, penalty, output_grad=np.float64(1))
+    assert_agree(jit(step)(tensors(inputs)), step(inputs))

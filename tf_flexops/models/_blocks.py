@@ -21,22 +21,27 @@ UPSAMPLING_NEIGHBORS = 4
 _activate = tf.nn.relu6
 
 
-def _convolution(width: int, level: int) -> layers.FlexConv:
-    # The mean of a few offsets is well below the length scale, so they get a head start.
-    return layers.FlexConv(width, normalize=True, offset_scale=4 / GROWTH**level)
+class _Block(FlexopsLayer):
+    """Makes its layers with its own precision, which need not be the global one."""
+
+    def _convolution(self, width: int, level: int) -> layers.FlexConv:
+        # The mean of a few offsets is well below the length scale, hence the 4.
+        scale = 4 / GROWTH**level
+        return layers.FlexConv(width, normalize=True, offset_scale=scale, dtype=self.dtype_policy)
+
+    def _dense(self, width: int, **options: Any) -> keras.layers.Dense:
+        return keras.layers.Dense(width, dtype=self.dtype_policy, **options)
 
 
-class Residual(FlexopsLayer):
+class Residual(_Block):
     """Adds to each point's features what a convolution and a pointwise layer make of them."""
 
     def __init__(self, width: int, level: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.convolution = _convolution(width, level)
-        self.centre = keras.layers.Dense(width, use_bias=False)
+        self.convolution = self._convolution(width, level)
+        self.centre = self._dense(width, use_bias=False)
         # Starting near the identity is what lets the stack train without normalisation.
-        self.mix = keras.layers.Dense(
-            width, kernel_initializer=keras.initializers.VarianceScaling(0.1)
-        )
+        self.mix = self._dense(width, kernel_initializer=keras.initializers.VarianceScaling(0.1))
 
     def call(self, inputs: Any) -> tf.Tensor:
         features, positions, neighbors = inputs
@@ -44,29 +49,29 @@ class Residual(FlexopsLayer):
         return features + self.mix(_activate(context))
 
 
-class Down(FlexopsLayer):
+class Down(_Block):
     """Carries features to the next coarser scale."""
 
     def __init__(self, width: int, level: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.convolution = _convolution(width, level - 1)
-        self.pool = layers.FlexPool("max")
-        self.mix = keras.layers.Dense(width, use_bias=False)
+        self.convolution = self._convolution(width, level - 1)
+        self.pool = layers.FlexPool("max", dtype=self.dtype_policy)
+        self.mix = self._dense(width, use_bias=False)
 
     def call(self, inputs: Any) -> tf.Tensor:
         features, _, neighbors, _ = inputs
         return _activate(self.convolution(inputs) + self.mix(self.pool([features, neighbors])))
 
 
-class Up(FlexopsLayer):
+class Up(_Block):
     """Carries features to the next finer scale, and joins them with the encoder's there."""
 
     def __init__(self, width: int, level: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.search = layers.KNN(UPSAMPLING_NEIGHBORS)
-        self.convolution = _convolution(width, level + 1)
-        self.skip = keras.layers.Dense(width, use_bias=False)
-        self.residual = Residual(width, level)
+        self.convolution = self._convolution(width, level + 1)
+        self.skip = self._dense(width, use_bias=False)
+        self.residual = Residual(width, level, dtype=self.dtype_policy)
 
     def call(self, inputs: Any) -> tf.Tensor:
         coarse_features, coarse, fine_features, fine, fine_neighbors = inputs
@@ -75,14 +80,20 @@ class Up(FlexopsLayer):
         return self.residual([features, fine, fine_neighbors])
 
 
-class Encoder(FlexopsLayer):
+class Encoder(_Block):
     """Maps `[features, scales]` to the features of every scale."""
 
     def __init__(self, widths: Sequence[int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.stem = keras.layers.Dense(widths[0], "relu")
-        self.downs = [Down(width, level) for level, width in enumerate(widths) if level]
-        self.residuals = [Residual(width, level) for level, width in enumerate(widths)]
+        self.stem = self._dense(widths[0], activation="relu")
+        self.downs = [
+            Down(width, level, dtype=self.dtype_policy)
+            for level, width in enumerate(widths)
+            if level
+        ]
+        self.residuals = [
+            Residual(width, level, dtype=self.dtype_policy) for level, width in enumerate(widths)
+        ]
 
     def call(self, inputs: tuple[tf.Tensor, list[Scale]]) -> list[tf.Tensor]:
         features, scales = inputs

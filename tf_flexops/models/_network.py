@@ -39,7 +39,7 @@ class Network(FlexopsLayer, keras.Model):
             if not 0 < self.length_scale < math.inf:
                 raise ValueError(f"length_scale must be finite and above 0, got {length_scale}")
         self.pyramid = Pyramid(len(self.widths), self.k, self.length_scale)
-        self.encoder = Encoder(self.widths)
+        self.encoder = Encoder(self.widths, dtype=self.dtype_policy)
         self._position_type = "float32"
 
     def build(self, input_shape: Any) -> None:
@@ -82,9 +82,8 @@ class Network(FlexopsLayer, keras.Model):
         sample_weight: Any = None,
         training: bool = True,
     ) -> tf.Tensor:
-        labels, logits, weights = self._labelled(x, y, y_pred, sample_weight)
-        loss = super().compute_loss(x, labels, logits, weights, training)
-        return tf.where(tf.size(logits) > 0, loss, 0)  # the mean of nothing is NaN
+        loss = super().compute_loss(x, *self._labelled(x, y, y_pred, sample_weight), training)
+        return tf.reduce_sum(loss)  # with no rows, Keras gives an empty tensor
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         return super().compute_metrics(x, *self._labelled(x, y, y_pred, sample_weight))

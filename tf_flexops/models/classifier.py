@@ -28,8 +28,8 @@ class FlexClassifier(Network):
         **kwargs: Any,
     ) -> None:
         super().__init__(num_classes, widths, k, length_scale, **kwargs)
-        self.pools = [layers.GlobalPool("max"), layers.GlobalPool("mean")]
-        self.hidden = keras.layers.Dense(self.widths[-1], "relu")
+        self.pools = [layers.GlobalPool(kind, dtype=self.dtype_policy) for kind in ("max", "mean")]
+        self.hidden = keras.layers.Dense(self.widths[-1], "relu", dtype=self.dtype_policy)
         # A softmax needs more than 16 bits.
         self.logits = keras.layers.Dense(self.num_classes, dtype=self.variable_dtype)
 

@@ -40,8 +40,11 @@ class FlexSegmenter(Network):
         **kwargs: Any,
     ) -> None:
         super().__init__(num_classes, widths, k, length_scale, **kwargs)
-        self.ups = [Up(width, level) for level, width in enumerate(self.widths[:-1])]
-        self.hidden = keras.layers.Dense(self.widths[0], "relu")
+        self.ups = [
+            Up(width, level, dtype=self.dtype_policy)
+            for level, width in enumerate(self.widths[:-1])
+        ]
+        self.hidden = keras.layers.Dense(self.widths[0], "relu", dtype=self.dtype_policy)
         # A softmax needs more than 16 bits.
         self.logits = keras.layers.Dense(self.num_classes, dtype=self.variable_dtype)
 
