@@ -56,7 +56,8 @@ class _Train(click.Command):
     """Lets `--validate` take every file that follows it, as a shell's wildcard gives them."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spelled_out, option = [], ""
+        spelled_out: list[str] = []
+        option = ""
         for word in args:
             if word.startswith("-"):
                 option = word.partition("=")[0]
@@ -181,7 +182,7 @@ def run() -> int:
     """Runs the command, and returns its exit code."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    warnings.showwarning = lambda message, *_, **__: _say("warning", message)  # type: ignore
+    warnings.showwarning = lambda message, *_, **__: _say("warning", message)
     try:
         return flexops.main(prog_name="flexops", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
