@@ -1,11 +1,13 @@
 """What saved models depend on. These tables may be added to, but never changed."""
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 import tf_flexops as fx
+from tests.helpers import ROOT
 from tests.layer_cases import LAYER_CASES, apply
 
 CONV = "features:T positions:P query_positions:P neighbors:int32"
@@ -152,3 +154,10 @@ def test_weights(name):
         expected = [("position_theta", (3, 5, filters)), ("position_bias", (5, filters))]
         expected += [("feature_bias", (filters,))] * case.config.get("use_bias", True)
     assert [(weight.name, weight.shape) for weight in layer.weights] == expected
+
+
+@pytest.mark.parametrize("name", ["labeller-0.1", "classifier-0.1"])
+def test_a_released_model_gives_the_logits_that_it_gave(name):
+    *inputs, logits = np.load(ROOT / "tests" / "stored" / f"{name}.npz").values()
+    model = keras.saving.load_model(ROOT / "tests" / "stored" / f"{name}.keras")
+    np.testing.assert_allclose(model(inputs), logits, atol=1e-5)

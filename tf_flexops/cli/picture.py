@@ -85,7 +85,7 @@ def draw(scan: Scan, classes: tuple[int, ...], rows: Mapping[str, np.ndarray]) -
         axes.set_title(title, fontsize=15, loc="left")
     figure.suptitle(f"{scan.path.name}: {len(scan.cloud):,} points")
     legend = [Patch(color=color, label=text) for color, text in zip(palette, titles, strict=False)]
-    figure.legend(handles=legend, loc="outside lower center", ncols=6, frameon=False, fontsize=12)
+    figure.legend(handles=legend, loc="outside lower center", ncols=7, frameon=False, fontsize=11)
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=120)
     return png.getvalue()

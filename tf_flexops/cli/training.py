@@ -48,10 +48,12 @@ def fit(dataset: Dataset, deadline: float, steps: int | None, rng: np.random.Gen
 
     with _catching_interrupts() as interrupted:
         start = time.monotonic()
-        validate()  # only to learn how long the last one will take
-        seconds = deadline - time.monotonic() - _SECONDS_TO_SAVE
-        best, best_weights = -math.inf, model.get_weights()
-        progress, reports, losses, last_report = 0.0, 0, [], start
+        validate()  # only to learn how long it takes
+        last_report = time.monotonic()
+        cost, seconds = last_report - start, deadline - last_report - _SECONDS_TO_SAVE
+        # In a short run, validations would otherwise take most of the time.
+        pause = max(min(seconds / _VALIDATIONS, _LONGEST_SILENCE), 5 * cost)
+        best, best_weights, progress, losses = -math.inf, model.get_weights(), 0.0, []
         print(f"{'seconds':>7} {'step':>7} {'loss':>7} {'validation IoU':>15}", flush=True)
         for step, batch in enumerate(crops.batches(dataset.training, model, weights, rng), 1):
             warm_up = min(1, step / _WARM_UP_STEPS)
@@ -59,15 +61,15 @@ def fit(dataset: Dataset, deadline: float, steps: int | None, rng: np.random.Gen
             losses.append(float(train_on(*batch, np.float32(rate))))
             now = time.monotonic()
             progress = step / steps if steps else (now - start) / max(seconds, 1e-9)
+            due = len(losses) >= steps / _VALIDATIONS if steps else now - last_report >= pause
             done = progress >= 1 or interrupted.is_set()
-            overdue = not steps and now - last_report > _LONGEST_SILENCE
-            if done or overdue or int(progress * _VALIDATIONS) > reports:
+            if due or done:
                 score = validate()
                 line = f"{now - start:7.0f} {step:7} {np.mean(losses):7.3f} {score:15.3f}"
                 if score >= best:
                     best, best_weights, line = score, model.get_weights(), f"{line}  best"
                 print(line, flush=True)
-                reports, losses, last_report = int(progress * _VALIDATIONS), [], time.monotonic()
+                losses, last_report = [], now
             if done:
                 break
     model.set_weights(best_weights)

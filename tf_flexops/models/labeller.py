@@ -94,8 +94,11 @@ class LidarLabeller(FlexopsLayer, keras.Model):
         centred = tf.cast(positions - centre, tf.float32)
         return self.segmenter([centred[tf.newaxis], features[tf.newaxis]])[0]
 
-    def export(self, filepath: Any, verbose: bool | None = None) -> None:
+    def export(
+        self, filepath: Any, format: str = "tf_saved_model", verbose: bool | None = None
+    ) -> None:
         """Writes a SavedModel whose `serve(positions, attributes)` gives labels and logits."""
+        arguments.check_choice("format", format, ["tf_saved_model"])
 
         def serve(positions: tf.Tensor, attributes: tf.Tensor) -> dict[str, tf.Tensor]:
             logits = self([positions, attributes])
