@@ -24,7 +24,7 @@ _WARM_UP_STEPS = 50
 _WEIGHT_DECAY = 0.05
 _VALIDATIONS = 10
 _LONGEST_SILENCE = 120.0  # in seconds
-_SECONDS_TO_SAVE = 2.0
+_SECONDS_TO_SAVE = 4.0
 
 
 class Outcome(NamedTuple):
