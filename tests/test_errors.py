@@ -156,7 +156,7 @@ WRONG_SHAPES = [
     ("one_hot", {"axis": -4}, "axis must be in .*got -4"),
     ("one_hot", {"depth": ints(1, value=3)}, r"depth must have shape \[\], got \[1\]"),
     ("one_hot", {"off_value": floats(2)}, "off_value must have shape"),
-    ("one_hot", {"depth": 2**62}, f"depth {2**62} for indices .* too large to address"),
+    ("one_hot", {"depth": 2**62}, f"depth must .* {2**62}.* too large to address"),
     ("filter_encode", {"x": floats(2, 3, 4)}, r"x must have shape \[O, I, H, W\], got \[2, 3, 4\]"),
     ("filter_decode", {"x": floats(1, 1, 1, 1, 1)}, r"x must have shape \[O, H, W, I\]"),
 ]

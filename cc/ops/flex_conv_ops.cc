@@ -19,9 +19,10 @@ void CloudShapes(ShapeRule& rule, std::string_view feature_rows) {
 
 template <typename T>
 Terms<T> TermsOf(const Call& call, const Lists& lists) {
+  // With no output channel the weights are empty, and nothing bounds the input channels.
   return {lists,
           call["D"],
-          call["Cin"],
+          call["Cout"] == 0 ? 0 : call["Cin"],
           call.In<T>(kFeatures),
           call.InPositions(kPositions),
           call.InPositions(kQueryPositions)};

@@ -133,18 +133,6 @@ struct ResizeBase {
     return sizes;
   }
 
-  // Refuses at once what TensorFlow's allocator would first retry for seconds.
-  void Output(ShapeRule& rule, std::string_view argument, const Sizes& sizes) const {
-    constexpr double kAddressSpace = 0x1p47;
-    double bytes = tf::DataTypeSize(type);
-    for (int64_t size : sizes) bytes *= std::max<int64_t>(size, 1);
-    if (bytes >= kAddressSpace) {
-      rule.Fail(InvalidArgument(argument, " must give an output below 2^47 bytes, got shape [",
-                                absl::StrJoin(sizes, ", "), "], which is too large to address"));
-    }
-    rule.OutputSizes(sizes);
-  }
-
   Resizing Describe(const Call& call, const Sizes& in, const Sizes& out) const {
     const auto axis = [&](int i) -> ResizeAxis {
       const int64_t from = in[height_axis() + i], to = out[height_axis() + i];
@@ -170,7 +158,7 @@ using SameWidth =
 
 struct ResizeOp : ResizeBase {
   void Shapes(ShapeRule& rule) const {
-    Output(rule, by_scales ? "scales" : "size", Resized(rule, FirstInput(rule, "images")));
+    rule.OutputSizes(Resized(rule, FirstInput(rule, "images")), by_scales ? "scales" : "size");
   }
 
   template <typename T, typename Device>
@@ -207,7 +195,7 @@ struct ResizeGradOp : ResizeBase {
                                        absl::StrJoin(expected, ", "), "], got ",
                                        rule.ShapeText(0)));
     }
-    Output(rule, "images_shape", images);
+    rule.OutputSizes(images, "images_shape");
   }
 
   template <typename T, typename Device>

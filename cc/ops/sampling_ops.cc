@@ -29,7 +29,8 @@ struct Sampler {
     if (packed) rule.Input(kRowSplits, "row_splits", {"B+1"});
     const bool each = CountsEachCloud(rule);
     rule.Input(kNumSamples, "num_samples", each ? Dims{"B"} : Dims{});
-    if (const int64_t* const counts = rule.Values<int64_t>(kNumSamples)) {
+    const int64_t* const counts = rule.Values<int64_t>(kNumSamples);
+    if (counts || (each && rule["B"] == 0)) {  // an empty tensor has no data
       int64_t sum = 0;
       for (int64_t i = 0; i < (each ? rule["B"] : 1); ++i) {
         sum += CheckedCount(rule, "num_samples", counts[i]);
@@ -65,8 +66,10 @@ struct FarthestPointSampleOp : Sampler {
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
+    // Without a point nothing bounds D, and a GPU keeps a box even for an empty cloud.
+    const int64_t dims = call["N"] == 0 ? 1 : call["D"];
     return WithClouds<T>(call, [&](const Clouds<T>& points, const Samples& samples) {
-      return FarthestPoints<Device, T>()(device, {points, call["D"], samples});
+      return FarthestPoints<Device, T>()(device, {points, dims, samples});
     });
   }
 };

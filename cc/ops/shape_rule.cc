@@ -26,6 +26,29 @@ std::string DimsText(const Dims& dims, bool batched) {
   return "[" + text + "]";
 }
 
+std::string SizesText(const std::vector<int64_t>& sizes) {
+  std::string text;
+  for (int64_t size : sizes) {
+    text += (text.empty() ? "" : ", ") + (size == kUnknown ? "None" : std::to_string(size));
+  }
+  return "[" + text + "]";
+}
+
+// Unknown sizes count as 1. Where the others' product overflows, TensorFlow aborts while it
+// optimises a graph.
+bool IsAddressable(const std::vector<int64_t>& sizes) {
+  int64_t values = 1;
+  for (int64_t size : sizes) {
+    if (size > 0 && __builtin_mul_overflow(values, size, &values)) return false;
+  }
+  return values < int64_t{1} << 47;
+}
+
+Status TooLarge(std::string_view subject, const char* verb, const std::vector<int64_t>& sizes) {
+  return InvalidArgument(subject, " must ", verb, " sizes that multiply to less than 2^47, got ",
+                         SizesText(sizes), ", which is too large to address");
+}
+
 }  // namespace
 
 void ShapeRule::Input(int input, std::string_view argument, const Dims& dims) {
@@ -55,6 +78,7 @@ void ShapeRule::Input(int input, std::string_view argument, const Dims& dims) {
     const std::string demand = Bind(argument, dim, sizes[axis]);
     if (!demand.empty()) return fail(DimsText(dims, !skipped) + " with " + demand);
   }
+  if (!IsAddressable(sizes)) Fail(TooLarge(argument, "have", sizes));
 }
 
 // Returns the demand that the size fails, if any.
@@ -81,6 +105,11 @@ void ShapeRule::Output(const Dims& dims) {
     const int increment = TakeIncrement(dim);
     sizes.push_back((*this)[dim] == kUnknown ? kUnknown : (*this)[dim] + increment);
   }
+  OutputSizes(std::move(sizes));
+}
+
+void ShapeRule::OutputSizes(std::vector<int64_t> sizes, std::string_view cause) {
+  if (!IsAddressable(sizes)) Fail(TooLarge(cause, "give output", sizes));
   outputs_.push_back(std::move(sizes));
 }
 
@@ -105,13 +134,7 @@ int64_t ShapeRule::operator[](std::string_view dim) const {
   return bound ? bound->size : kUnknown;
 }
 
-std::string ShapeRule::ShapeText(int input) const {
-  std::string text;
-  for (int64_t size : *inputs_[input]) {
-    text += (text.empty() ? "" : ", ") + (size == kUnknown ? "None" : std::to_string(size));
-  }
-  return "[" + text + "]";
-}
+std::string ShapeRule::ShapeText(int input) const { return SizesText(*inputs_[input]); }
 
 const ShapeRule::Bound* ShapeRule::Find(std::string_view dim) const {
   for (const Bound& bound : bound_) {

@@ -35,11 +35,13 @@ class ShapeRule {
   ShapeRule(std::vector<Shape> inputs, HostData host_data)
       : inputs_(std::move(inputs)), host_data_(std::move(host_data)) {}
 
-  // After the first failure, these do nothing.
+  // After the first failure, these do nothing. They refuse a shape whose sizes other than 0
+  // multiply to 2^47 or more, even an empty one, so kernels can multiply an array's sizes freely.
   void Input(int input, std::string_view argument, const Dims& dims);
   void Output(const Dims& dims);
   void UnknownOutput() { outputs_.emplace_back(); }
-  void OutputSizes(Shape sizes) { outputs_.push_back(std::move(sizes)); }
+  void OutputSizes(std::vector<int64_t> sizes, std::string_view cause = "the arguments");
+  void OutputLike(int input) { outputs_.push_back(inputs_[input]); }
   void Set(std::string_view dim, int64_t size) { bound_.push_back({dim, size, "the attributes"}); }
   void SetProduct(std::string_view dim, const Dims& factors);
   void Fail(Status status);

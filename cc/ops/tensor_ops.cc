@@ -24,16 +24,6 @@ int64_t Product(const std::vector<int64_t>& sizes, size_t begin, size_t end) {
   return product;
 }
 
-// Whether the known sizes other than 0 leave room for the widest type. Where their product
-// overflows, TensorFlow aborts while it optimises a graph.
-bool IsAddressable(const std::vector<int64_t>& sizes) {
-  int64_t bytes = sizeof(uint64_t);
-  for (int64_t size : sizes) {
-    if (size > 0 && __builtin_mul_overflow(bytes, size, &bytes)) return false;
-  }
-  return true;
-}
-
 struct CumsumOp {
   enum { kX, kRowSplits };
 
@@ -52,7 +42,7 @@ struct CumsumOp {
       rule.Set("axis", CheckAxis(rule, axis, rule.Rank(kX), kX, "x").value_or(0));
     }
     if (packed) rule.Input(kRowSplits, "row_splits", {"B+1"});
-    rule.OutputSizes(rule.Sizes(kX));
+    rule.OutputLike(kX);
   }
 
   template <typename T, typename Device>
@@ -115,12 +105,8 @@ struct OneHotOp {
     const auto along = CheckAxis(rule, axis, sizes.size() + 1, kIndices, "indices");
     if (!along) return;
     sizes.insert(sizes.begin() + *along, depth ? *depth : kUnknown);
-    if (depth && !IsAddressable(sizes)) {
-      rule.Fail(InvalidArgument("depth ", *depth, " for indices of shape ",
-                                rule.ShapeText(kIndices), " gives an output too large to address"));
-    }
     rule.Set("axis", *along);
-    rule.OutputSizes(std::move(sizes));
+    rule.OutputSizes(std::move(sizes), "depth");
   }
 
   template <typename T, typename Device>
@@ -184,10 +170,7 @@ struct PermuteOp {
     }
     std::vector<int64_t> permuted;
     for (char letter : output_layout) permuted.push_back(sizes[layout.find(letter)]);
-    if (!IsAddressable(permuted)) {
-      rule.Fail(InvalidArgument("x of shape ", rule.ShapeText(0), " is too large to address"));
-    }
-    rule.OutputSizes(std::move(permuted));
+    rule.OutputSizes(std::move(permuted), "x");
   }
 
   template <typename T, typename Device>

@@ -9,11 +9,13 @@ namespace {
 Status Invert(const Cpu& cpu, const InvertListsArgs<int32_t>& args) {
   const Lists lists = args.lists;
   FLEXOPS_RETURN_IF_ERROR(CheckLists(cpu, lists));
-  if (lists.batch == 0) {
+  const int64_t counters = lists.sources + 1;  // the first counts -1
+  // Lists of width 0 can have more rows than a loop would ever get through.
+  if (lists.batch == 0 || lists.size == 0) {
     std::fill_n(args.indices, lists.size, -1);
+    std::fill_n(args.splits, lists.batch * counters, 0);
     return {};
   }
-  const int64_t counters = lists.sources + 1;  // the first counts -1
   // No more counters than indices.
   const int64_t affordable = lists.size / lists.batch / std::max<int64_t>(2 * counters, 1 << 15);
   const int64_t parts = std::clamp<int64_t>(affordable, 1, CeilDiv(cpu.workers(), lists.batch));

@@ -59,7 +59,9 @@ void Search(const Cpu& cpu, const KnnArgs<T>& args) {
   const int64_t largest_k = std::min(args.k, args.points.LargestSize());
   std::optional<Prefilter<T>> prefilter;
   if constexpr (kDims == 0) {
-    if (!use_tree && Prefilter<T>::Pays(args.dims, largest_k)) {
+    // It keeps several rows for each cloud, so masses of empty ones would take gigabytes.
+    const bool mostly_empty = args.points.count > args.points.total();
+    if (!use_tree && !mostly_empty && Prefilter<T>::Pays(args.dims, largest_k)) {
       prefilter.emplace(cpu, points, args, tasks.size());
     }
   }

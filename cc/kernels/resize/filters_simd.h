@@ -35,19 +35,20 @@ Filters<A> MakeFilters(const Cpu& cpu, const ResizeAxis& axis, const ResizeOptio
                        bool transposed) {
   constexpr int64_t kTapsPerTask = 1 << 14;
   const resize::AxisRule rule(axis, options);
+  // All at once, so that an axis too long for memory is refused before any work.
   const resize::AxisTable<A> table(cpu, rule, axis.out);
+  Filter<A>* const each = cpu.Allocate<Filter<A>>(transposed ? axis.in : axis.out);
+  A* next = transposed ? cpu.Allocate<A>(axis.out, table.stride) : nullptr;
   cpu.ParallelRanges(axis.out, CeilDiv(kTapsPerTask, table.stride),
                      [&](int64_t begin, int64_t end, int) {
                        for (int64_t i = begin; i < end; ++i) table.Fill(rule, i);
                      });
-  Filter<A>* const each = cpu.Allocate<Filter<A>>(transposed ? axis.in : axis.out);
   if (!transposed) {
     for (int64_t i = 0; i < axis.out; ++i) {
       each[i] = Trimmed(table.spans[i], table.weights + i * table.stride);
     }
     return {axis.in, axis.out, each};
   }
-  A* next = cpu.Allocate<A>(axis.out, table.stride);
   for (int32_t pixel = 0; pixel < axis.in; ++pixel) {
     const resize::Span readers = table.Readers(pixel);
     const A* const weights = next;
