@@ -7,7 +7,7 @@ BAZEL_SOURCES = $(shell git ls-files '*BUILD' '*.bzl' '*WORKSPACE')
 PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 BUILDIFIER = $$($(BIN)/python tools/toolchain.py buildifier)/bin/buildifier
 
-.PHONY: demo test test-slow test-tensorflow-cpu compile-gpu-check bench build lint format clean
+.PHONY: demo test test-slow test-tensorflow-cpu fuzz compile-gpu-check bench build lint format clean
 
 demo: build
 	PYTHONPATH=. $(BIN)/python examples/segment_lidar.py --out out/demo
@@ -28,6 +28,11 @@ compile-gpu-check: $(VENV)/.created
 
 test-slow: build $(VENV)/.test
 	$(BIN)/python -m pytest -m slow $(ARGS)
+
+fuzz: $(VENV)/.demo
+	PYTHON=$(BIN)/python ./configure.sh
+	rm -rf build/sanitize && tools/build_library.sh build/sanitize sanitize
+	$(BIN)/python -m tests.fuzz build/sanitize/*.so $(ARGS)
 
 bench: build $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

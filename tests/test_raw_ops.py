@@ -5,7 +5,9 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
+from numpy.testing import assert_array_equal
 
+from tests.fuzz.recipes import RECIPES
 from tests.helpers import normal, traced
 from tf_flexops._library import raw_ops
 
@@ -111,10 +113,15 @@ def call(name, **changes):
     return getattr(raw_ops, function_name(name))(**inputs | attributes | changes)
 
 
+def ints(*shape):
+    return tf.zeros(shape, tf.int32)
+
+
 def test_every_op_is_covered():
     fallbacks = [name for name in vars(raw_ops) if name.endswith("_eager_fallback")]
     functions = {name.removesuffix("_eager_fallback") for name in fallbacks}
     assert functions == set(map(function_name, CALLS))
+    assert functions == set(RECIPES)
 
 
 @calls
@@ -136,7 +143,8 @@ def test_wrong_rank(name):
         if (name, key) in ANY_RANK:
             continue
         message = f"({key}|{PUBLIC_NAMES.get(key, key)}).* must have shape"
-        for wrong in [value[None, None], *([value.flat[0]] if value.ndim else [])]:
+        may_be_scalar = value.ndim == 0 or key == "num_samples"
+        for wrong in [value[None, None], *([] if may_be_scalar else [value.flat[0]])]:
             with pytest.raises(Invalid, match=message):
                 call(name, **{key: wrong})
             with pytest.raises(ValueError, match=message):
@@ -171,7 +179,7 @@ FREE_AXES = {
     "voxel_means": "features:1",
     "weighted_sum": "features:1 features:2",
     "weighted_sum_transpose": "features:2 inverse:0 inverse_splits:1",
-    "neighbor_dots": "features:1",
+    "neighbor_dots": "features:1 neighbors:2",
     "normals": "points:1 neighbors:1 neighbors:2",
     "knn_bruteforce": "position:0 position:1 position:2",
 }
@@ -287,7 +295,98 @@ def test_sizes_that_only_empty_tensors_can_have():
     with pytest.raises(Invalid, match=r"features must have shape .*N < 2\^31"):
         call("flex_pool", features=tf.zeros((B, 2**31, 0)))
     with pytest.raises(Invalid, match="too large to address"):
-        call("flex_pool", features=tf.zeros((0, 2**40)), neighbors=tf.zeros((2**30, 0), tf.int32))
+        call("flex_pool", features=tf.zeros((0, 2**40)), neighbors=ints(2**30, 0))
     with pytest.raises(Invalid, match="too large to address"):
         call("permute", x=tf.zeros((0, 2**40, 1, 2**40)))
     assert call("cumsum", x=tf.zeros((0, 2**40, 2**40)), axis=0).shape == (0, 2**40, 2**40)
+
+
+@calls
+def test_an_empty_input_whose_other_sizes_overflow(name):
+    """No kernel gets to multiply them."""
+    for key, value in arrays(name).items():
+        if value.ndim > 1 and (name, key) not in ANY_RANK:
+            hollow = tf.zeros([0, *[2**63 - 1] * (value.ndim - 1)], value.dtype)
+            with pytest.raises(Invalid, match=" must "):
+                call(name, **{key: hollow})
+
+
+def test_empty_inputs_are_addressable_up_to_a_limit(backend):
+    def pool(channels):
+        return call("flex_pool", features=tf.zeros((0, channels)), neighbors=ints(0, 0)).output
+
+    assert pool(2**47 - 1).shape == (0, 2**47 - 1)
+    with pytest.raises(Invalid, match=r"features must have sizes that multiply to less than 2\^47"):
+        pool(2**47)
+
+
+def test_inverting_countless_lists_of_width_0(backend):
+    found = call(
+        "invert_neighbors", points=tf.zeros((2**15, 1, 1)), neighbors=ints(2**15, 2**31 - 1, 0)
+    )
+    assert found.inverse.shape == (0,)
+    assert_array_equal(found.inverse_splits, np.zeros((2**15, 2), np.int64), strict=True)
+
+
+def test_convolving_countless_channels_into_none(backend):
+    shapes = {"features": (0, 2**40), "positions": (0, D), "query_positions": (1, D)}
+    inputs = {key: tf.zeros(shape) for key, shape in shapes.items()}
+    inputs |= {"neighbors": [[-1]], "theta": tf.zeros((D, 2**40, 0))}
+    output, counts = call("flex_conv", **inputs, bias=tf.zeros((2**40, 0)))
+    assert output.shape == (1, 0)
+    assert_array_equal(counts, [0])
+    grad = call("flex_conv_offset_grad", **inputs, output_grad=tf.zeros((1, 0)))
+    assert_array_equal(grad, np.zeros((1, D)))
+
+
+def test_sampling_empty_clouds_of_countless_dimensions(backend):
+    inputs = {"points": tf.zeros((0, 2**40)), "row_splits": np.int64([0, 0, 0])}
+    assert_array_equal(call("farthest_point_sample-packed", **inputs), [-1] * 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "empty"),
+    [("farthest_point_sample", {"points": np.zeros((0, D))}), ("highest_scores", {"scores": []})],
+)
+def test_sampling_no_clouds_with_a_count_for_each(backend, name, empty):
+    inputs = empty | {"num_samples": np.int64([]), "row_splits": np.int64([0])}
+    assert call(name, **inputs, packed=True).shape == (0,)
+
+
+def test_empty_clouds_take_no_scratch_for_their_dimensions(simd_level):
+    """A few rows for each cloud would be 450 GB."""
+    splits = np.zeros(2**20, np.int64)
+    splits[-1] = 2
+    inputs = {"points": np.eye(2, 2**14, dtype="f"), "row_splits": splits}
+    found = call("knn-packed", **inputs, self_query=True, k=2)
+    assert_array_equal(found.indices, [[0, 1], [1, 0]])
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "key", "shape"),
+    [
+        ("knn", {"k": 2**31 - 1, "self_query": True}, "points", (2**10, 2**30, D)),
+        ("knn_bruteforce", {"K": 2**31 - 1}, "position", (2**10, D, 2**30)),
+        ("highest_scores", {"num_samples": 2**31 - 1}, "scores", (2**40, 1)),
+        ("voxel_means", {"num_voxels": 2**31 - 1}, "features", (M, 2**40)),
+    ],
+)
+def test_a_graph_never_holds_a_shape_whose_size_overflows(name, changes, key, shape):
+    """TensorFlow would abort as it optimised the graph."""
+    function = tf.function(lambda x: call(name, **changes, **{key: x}), autograph=False)
+    with pytest.raises(ValueError, match="too large to address"):
+        function.get_concrete_function(tf.TensorSpec(shape, arrays(name)[key].dtype))
+
+
+def test_a_constant_whose_length_is_not_inferred_is_not_read_past_its_end():
+    def sample(points, row_splits):
+        counts = tf.unique(np.int64([3, 1])).y
+        inputs = {"points": points, "row_splits": row_splits, "num_samples": counts}
+        return call("farthest_point_sample-packed", **inputs)
+
+    def trace(splits):
+        specs = tf.TensorSpec([N, D]), tf.TensorSpec([splits], tf.int64)
+        return tf.function(sample, autograph=False).get_concrete_function(*specs)
+
+    assert trace(2**30).output_shapes.as_list() == [None]
+    assert trace(None).output_shapes.is_compatible_with([4])
