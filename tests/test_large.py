@@ -46,6 +46,33 @@ def test_group_into_a_large_output():
     assert_array_equal(fx.group(LAST, (np.arange(N) - N) % 3)[-3:], LAST)
 
 
+def test_interpolation():
+    positions = np.arange(N, dtype=np.float32)[:, None]
+    check_both_ways(lambda features: fx.knn_interpolate(features, positions, positions[-3:]))
+
+
+def test_voxel_means():
+    points = np.full((N, 1), np.nan, np.float32)
+    points[-3:, 0] = 0, 1, 2
+    check_both_ways(lambda features: fx.voxel_downsample(points, 1.0, features=features).features)
+
+
+@pytest.mark.parametrize("method", ["nearest", "bilinear"])
+def test_resize(method):
+    def last_row(values):
+        images = tf.reshape(values, (1, N // 4, 4, C))
+        return fx.resize(images, (2, 4), method=method, coordinate_mode="align_corners")[0, 1, 1:]
+
+    check_both_ways(last_row)
+
+
+@pytest.mark.parametrize("method", ["nearest", "bilinear"])
+def test_resize_into_a_large_output(method):
+    images = np.stack([0 * LAST, LAST])[None]
+    output = fx.resize(images, (N // 3 + 1, 3), method=method, coordinate_mode="align_corners")
+    assert_array_equal(output[0, -1], LAST)
+
+
 @both_convolutions
 def test_convolution(transpose):
     # Only the first two channels pass, which keeps the matrix product cheap.
