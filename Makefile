@@ -1,30 +1,37 @@
 # Every target sets up what it needs in .venv. See docs/building.md.
 PYTHON ?= python3
 VENV ?= .venv
+# Another version needs its own VENV.
+TENSORFLOW ?= 2.22
 BIN := $(VENV)/bin
 CXX_SOURCES = $(shell git ls-files '*.cc' '*.h' '*.cu' '*.cuh')
 BAZEL_SOURCES = $(shell git ls-files '*BUILD' '*.bzl' '*WORKSPACE')
 PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 BUILDIFIER = $$($(BIN)/python tools/toolchain.py buildifier)/bin/buildifier
 
-.PHONY: demo test test-slow test-tensorflow-cpu fuzz compile-gpu-check bench build lint format clean
+.PHONY: demo test test-slow test-tensorflow-cpu test-install fuzz compile-gpu-check bench build \
+  lint format clean
 
 demo: build
-	PYTHONPATH=. $(BIN)/python examples/segment_lidar.py --out out/demo
+	$(BIN)/python flexops_command.py demo
 
 test: build $(VENV)/.test
 	build/bin/bazel build //tests/gpu:all
 	$(PYTEST) $(ARGS)
 
-# The same library and op tests, with tensorflow-cpu in front of the installed TensorFlow.
+# The same library and tests, with tensorflow-cpu in front of the installed TensorFlow.
 test-tensorflow-cpu: build $(VENV)/.test $(VENV)/tensorflow-cpu
 	PYTHONPATH=$(VENV)/tensorflow-cpu $(BIN)/python -c \
 	  'import tensorflow as tf; assert not tf.test.is_built_with_cuda()'
-	PYTHONPATH=$(VENV)/tensorflow-cpu $(PYTEST) --ignore tests/gpu/test_emulator.py \
-	  --ignore tests/test_example.py -k 'not baseline' $(ARGS)
+	PYTHONPATH=$(VENV)/tensorflow-cpu $(PYTEST) --ignore tests/gpu/test_emulator.py $(ARGS)
 
-compile-gpu-check: $(VENV)/.created
-	NVCC=$$($(BIN)/python tools/toolchain.py cuda)/bin/nvcc ARCH=sm_90 benchmarks/gpu/run --build
+test-install:
+	PYTHON=$(PYTHON) tools/check_installs.sh
+
+# Needs a CUDA build, whose kernels it links.
+compile-gpu-check: build
+	KERNEL_OBJECTS=$$(find bazel-bin/cc/kernels -name '*.pic.o' ! -path '*_avx*') \
+	  NVCC=$$($(BIN)/python tools/toolchain.py cuda)/bin/nvcc ARCH=sm_90 benchmarks/gpu/run --build
 
 test-slow: build $(VENV)/.test
 	$(BIN)/python -m pytest -m slow $(ARGS)
@@ -65,10 +72,10 @@ $(VENV)/.created:
 	touch $@
 
 $(addprefix $(VENV)/.,demo test bench lint): $(VENV)/.%: pyproject.toml | $(VENV)/.created
-	$(BIN)/python -m pip install --quiet --group $*
+	$(BIN)/python -m pip install --quiet --no-compile --group $* 'tensorflow==$(TENSORFLOW).*'
 	touch $@
 
 $(VENV)/tensorflow-cpu: $(VENV)/.demo
-	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $@ \
+	$(BIN)/python -m pip install --quiet --no-compile --upgrade --no-deps --target $@ \
 	  tensorflow-cpu==$$($(BIN)/python -m pip show tensorflow | sed -n 's/^Version: //p')
 	touch $@

@@ -1,7 +1,5 @@
 #include "cc/ops/adapter.h"
 
-#include <sys/sysinfo.h>
-
 #include <deque>
 
 #include "absl/strings/cord.h"
@@ -18,10 +16,12 @@ constexpr char kShapeErrorPayload[] = "tf_flexops/shape_error";
 
 class TempTensors final : public Workspace {
  public:
-  TempTensors(tf::OpKernelContext* context, bool on_host) : context_(context), on_host_(on_host) {}
+  TempTensors(tf::OpKernelContext* context, bool on_host, MemoryBudget& budget)
+      : context_(context), on_host_(on_host), budget_(budget) {}
 
  private:
   void* AllocateBytes(int64_t bytes) override {
+    if (on_host_ && !budget_.Take(bytes)) throw std::bad_alloc();
     tf::Tensor& tensor = tensors_.emplace_back();
     if (!context_->allocate_temp(tf::DT_UINT8, tf::TensorShape({bytes}), &tensor).ok()) {
       throw std::bad_alloc();
@@ -32,6 +32,7 @@ class TempTensors final : public Workspace {
 
   tf::OpKernelContext* context_;
   bool on_host_;
+  MemoryBudget& budget_;
   // A GPU may still use these when they are freed, but their next user is on the same stream.
   std::deque<tf::Tensor> tensors_;
 };
@@ -54,13 +55,16 @@ Call NewCall(tf::OpKernelContext* context) {
   return {ShapeRule(InputShapes(context), host_data), {}, {}};
 }
 
-absl::Status AllocateOutputs(tf::OpKernelContext* context, bool on_host, Call& call) {
+absl::Status AllocateOutputs(tf::OpKernelContext* context, bool on_host, MemoryBudget& budget,
+                             Call& call) {
   for (int i = 0; i < context->num_outputs(); ++i) {
     const std::vector<int64_t>& sizes = *call.rule.outputs()[i];
     const int64_t width = tf::DataTypeSize(context->expected_output_dtype(i));
-    TF_RETURN_IF_ERROR(CheckOutputBytes(sizes, width, on_host));
+    TF_RETURN_IF_ERROR(CheckOutputBytes(sizes, width, on_host, budget));
+  }
+  for (int i = 0; i < context->num_outputs(); ++i) {
     tf::TensorShape shape;
-    TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(sizes, &shape));
+    TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(*call.rule.outputs()[i], &shape));
     tf::Tensor* output;
     TF_RETURN_IF_ERROR(context->allocate_output(i, shape, &output));
     if (on_host) AdviseHugePages(output->data(), output->TotalBytes());
@@ -70,7 +74,7 @@ absl::Status AllocateOutputs(tf::OpKernelContext* context, bool on_host, Call& c
 }
 
 absl::Status CheckAndAllocate(tf::OpKernelContext* context, bool on_host,
-                              const Operation& operation, Call& call) {
+                              const Operation& operation, MemoryBudget& budget, Call& call) {
   operation.Shapes(call.rule);
   if (!call.rule.status().ok()) {
     absl::Status error = absl::InvalidArgumentError(call.rule.status().message);
@@ -80,15 +84,14 @@ absl::Status CheckAndAllocate(tf::OpKernelContext* context, bool on_host,
   for (int i = 0; i < context->num_inputs(); ++i) {
     call.inputs.push_back(BufferOf(context->input(i)));
   }
-  return AllocateOutputs(context, on_host, call);
+  return AllocateOutputs(context, on_host, budget, call);
 }
 
 }  // namespace
 
-// TensorFlow's own check lets the size in bytes overflow, and its allocator retries for ten
-// seconds before it gives up on a size that no wait could make room for.
-absl::Status CheckOutputBytes(const std::vector<int64_t>& sizes, int64_t width, bool on_host) {
-  constexpr int64_t kAddressableBytes = int64_t{1} << 47, kPlausibleBytes = int64_t{1} << 32;
+absl::Status CheckOutputBytes(const std::vector<int64_t>& sizes, int64_t width, bool on_host,
+                              MemoryBudget& budget) {
+  constexpr int64_t kAddressableBytes = int64_t{1} << 47;
   const auto output = [&] {
     return absl::StrCat("an output of shape [", absl::StrJoin(sizes, ", "), "]");
   };
@@ -98,13 +101,8 @@ absl::Status CheckOutputBytes(const std::vector<int64_t>& sizes, int64_t width, 
   if (overflow || bytes >= kAddressableBytes) {
     return absl::InvalidArgumentError(output() + " is too large to address");
   }
-  struct sysinfo machine;
-  if (on_host && bytes > kPlausibleBytes && sysinfo(&machine) == 0) {
-    const int64_t memory = (machine.totalram + machine.totalswap) * machine.mem_unit;
-    if (bytes > memory) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          output(), " needs ", bytes, " bytes, and this machine has ", memory, " of memory"));
-    }
+  if (on_host && !budget.Take(bytes)) {
+    return absl::ResourceExhaustedError(output() + " " + budget.refusal());
   }
   return absl::OkStatus();
 }
@@ -120,7 +118,9 @@ absl::Status InferShapes(tf::shape_inference::InferenceContext* context, const S
   }
   ShapeRule rule(std::move(inputs), [context](int input) {
     const tf::Tensor* const constant = context->input_tensor(input);
-    return constant ? constant->data() : nullptr;
+    // The rule has checked the inferred shape, which may be vaguer than the constant's, or wrong.
+    const int64_t size = context->Value(context->NumElements(context->input(input)));
+    return constant && constant->NumElements() == size ? constant->data() : nullptr;
   });
   shapes(rule);
   if (!rule.status().ok()) return absl::InvalidArgumentError(rule.status().message);
@@ -142,9 +142,10 @@ absl::Status RunOnCpu(tf::OpKernelContext* context, const Operation& operation) 
     threads->workers->Schedule(std::move(work));
   };
   Call call = NewCall(context);
-  TF_RETURN_IF_ERROR(CheckAndAllocate(context, true, operation, call));
-  TempTensors workspace(context, true);
-  return RunOperation(operation, Cpu(workspace, workers, schedule), call);
+  MemoryBudget budget;
+  TF_RETURN_IF_ERROR(CheckAndAllocate(context, true, operation, budget, call));
+  TempTensors workspace(context, true, budget);
+  return RunOperation(operation, Cpu(workspace, workers, schedule), call, budget);
 }
 
 #ifdef FLEXOPS_CUDA
@@ -154,14 +155,15 @@ absl::Status RunOnGpu(tf::OpKernelContext* context, const Operation& operation) 
     return absl::InternalError("TensorFlow gave the op no GPU stream");
   }
   Call call = NewCall(context);
-  TF_RETURN_IF_ERROR(CheckAndAllocate(context, false, operation, call));
+  MemoryBudget budget;
+  TF_RETURN_IF_ERROR(CheckAndAllocate(context, false, operation, budget, call));
   call.wait_for_device = [device]() -> Status {
     const absl::Status status = device->stream()->BlockHostUntilDone();
     return status.ok() ? Status() : Status{Status::Code::kDeviceError, status.ToString()};
   };
-  TempTensors workspace(context, false);
-  return RunOperation(operation,
-                      Gpu{workspace, device->stream()->platform_specific_handle().stream}, call);
+  TempTensors workspace(context, false, budget);
+  return RunOperation(
+      operation, Gpu{workspace, device->stream()->platform_specific_handle().stream}, call, budget);
 }
 #endif
 

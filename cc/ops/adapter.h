@@ -41,7 +41,8 @@ absl::Status ShapeFunction(tf::shape_inference::InferenceContext* context) {
 }
 
 // Refuses an output of values `width` bytes wide that no allocator could provide.
-absl::Status CheckOutputBytes(const std::vector<int64_t>& sizes, int64_t width, bool on_host);
+absl::Status CheckOutputBytes(const std::vector<int64_t>& sizes, int64_t width, bool on_host,
+                              MemoryBudget& budget);
 
 // These check the shapes, allocate the outputs and run.
 absl::Status RunOnCpu(tf::OpKernelContext* context, const Operation& operation);

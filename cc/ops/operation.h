@@ -14,6 +14,7 @@
 #include "cc/kernels/common/cpu.h"
 #include "cc/kernels/common/gpu.h"
 #include "cc/ops/call.h"
+#include "cc/ops/memory_budget.h"
 #include "cc/ops/shape_rule.h"
 #include "tensorflow/core/framework/node_def_util.h"
 
@@ -78,10 +79,14 @@ inline absl::Status ToAbslStatus(const Status& status) {
 
 // Runs the operation, and turns a lack of scratch memory into an error too.
 template <typename Device>
-absl::Status RunOperation(const Operation& operation, const Device& device, const Call& call) {
+absl::Status RunOperation(const Operation& operation, const Device& device, const Call& call,
+                          const MemoryBudget& budget) {
   try {
     return ToAbslStatus(operation.Run(device, call));
   } catch (const std::bad_alloc&) {
+    if (!budget.refusal().empty()) {
+      return absl::ResourceExhaustedError("the op's scratch space " + budget.refusal());
+    }
     return absl::ResourceExhaustedError("not enough memory for the op's scratch space");
   }
 }

@@ -18,7 +18,12 @@ namespace ffi = ::xla::ffi;
 
 // XLA's CPU runtime has no allocator, so this uses the one that TensorFlow's kernels have.
 class HostWorkspace final : public Workspace {
+ public:
+  MemoryBudget budget;
+
+ private:
   void* AllocateBytes(int64_t bytes) override {
+    if (!budget.Take(bytes)) throw std::bad_alloc();
     const tf::Tensor& tensor = tensors_.emplace_back(tf::DT_UINT8, tf::TensorShape({bytes}));
     if (!tensor.IsInitialized()) throw std::bad_alloc();
     AdviseHugePages(tensor.data(), bytes);
@@ -54,10 +59,11 @@ void FillCall(const Frame& frame, Call& call) {
 
 // The rule runs again: it names the dimensions, and checks values that were not constant.
 template <typename Device>
-absl::Status CheckAndRun(const Frame& frame, const Device& device, Call& call) {
+absl::Status CheckAndRun(const Frame& frame, const Device& device, Call& call,
+                         const MemoryBudget& budget) {
   frame.site.operation->Shapes(call.rule);
   if (!call.rule.status().ok()) return absl::InvalidArgumentError(call.rule.status().message);
-  return RunOperation(*frame.site.operation, device, call);
+  return RunOperation(*frame.site.operation, device, call, budget);
 }
 
 template <typename Run>
@@ -88,13 +94,16 @@ auto Binding() {
 ffi::Error ServeOnCpu(std::string_view attribute, ffi::RemainingArgs arguments,
                       ffi::RemainingRets results, ffi::ThreadPool pool) {
   return Serve(attribute, arguments, results, [&](const Frame& frame, Call& call) {
+    HostWorkspace workspace;
     for (const ffi::AnyBuffer& output : frame.outputs) {
+      if (!workspace.budget.Take(output.size_bytes())) {
+        return absl::ResourceExhaustedError("an output " + workspace.budget.refusal());
+      }
       AdviseHugePages(output.untyped_data(), output.size_bytes());
     }
     // Blocking here cannot starve the pool: a loop never waits for a helper that has not started.
     const auto schedule = [&pool](std::function<void()> work) { pool.Schedule(std::move(work)); };
-    HostWorkspace workspace;
-    return CheckAndRun(frame, Cpu(workspace, pool.num_threads(), schedule), call);
+    return CheckAndRun(frame, Cpu(workspace, pool.num_threads(), schedule), call, workspace.budget);
   });
 }
 
@@ -168,7 +177,7 @@ ffi::Error ServeOnGpu(std::string_view attribute, ffi::RemainingArgs arguments,
     call.wait_for_device = [&gpu] { return WaitForStream(gpu); };
     HostCopies copies(frame, gpu);
     TF_RETURN_IF_ERROR(ToAbslStatus(copies.Substitute(call)));
-    TF_RETURN_IF_ERROR(CheckAndRun(frame, gpu, call));
+    TF_RETURN_IF_ERROR(CheckAndRun(frame, gpu, call, MemoryBudget()));
     return ToAbslStatus(copies.UploadOutputs(call));
   });
 }

@@ -73,6 +73,7 @@ absl::Status DeriveOutputShapes(tf::XlaOpKernelContext* context, const Site& sit
   });
   site.operation->Shapes(rule);
   if (!rule.status().ok()) return absl::InvalidArgumentError(rule.status().message);
+  MemoryBudget budget;
   for (int i = 0; i < context->num_outputs(); ++i) {
     const Shape& sizes = rule.outputs()[i];
     if (!sizes || std::count(sizes->begin(), sizes->end(), kUnknown) > 0) {
@@ -81,7 +82,7 @@ absl::Status DeriveOutputShapes(tf::XlaOpKernelContext* context, const Site& sit
                            ". Call it outside the compiled function, or do not use jit_compile.");
     }
     const tf::DataType type = context->expected_output_dtype(i);
-    TF_RETURN_IF_ERROR(CheckOutputBytes(*sizes, tf::DataTypeSize(type), !on_gpu));
+    TF_RETURN_IF_ERROR(CheckOutputBytes(*sizes, tf::DataTypeSize(type), !on_gpu, budget));
     TF_RETURN_IF_ERROR(AppendShape(type, *sizes, shapes));
   }
   return absl::OkStatus();
