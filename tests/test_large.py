@@ -1,4 +1,4 @@
-"""Arrays of more than 2**31 elements. Each test needs about 10 GB."""
+"""Arrays of more than 2**31 elements. A run of them needs up to 14 GB."""
 
 import numpy as np
 import pytest

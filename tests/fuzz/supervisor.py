@@ -82,7 +82,7 @@ def fuzz(library, seed, first, count, most_faults=5, worker=("-m", "tests.fuzz.w
         report.faults.append(
             f"Call {number} of seed {seed} {_ending(done.returncode)}. "
             f"Replay it with --seed {seed} --first {number} --calls 1\n"
-            f"{make_call(seed, number)}\n{log[-8000:]}"
+            f"{make_call(seed, number)}\n{log}"
         )
         first = number + 1
     return report
