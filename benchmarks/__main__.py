@@ -24,7 +24,7 @@ def all_cases() -> list[harness.Case]:
         dataclasses.replace(
             case, name=f"{case.name}, AVX2 forced", target=1, environment={"FLEXOPS_SIMD": "avx2"}
         )
-        for case in cases
+        for case in search.CASES + neighborhoods.CASES
         if case.target > 1
     ]
 

@@ -1,6 +1,8 @@
 """The Python blocks of each page run, in order."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -18,7 +20,11 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
     blocks = re.findall(r"^```python\n(.*?)^```", PAGES[page], re.S | re.M)
     assert len(blocks) == PAGES[page].count("```python")
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(blocks), page, "exec"), {})
+    here, *elsewhere = "\n".join(blocks).split("# In a new process.")
+    exec(compile(here, page, "exec"), {})
+    for program in elsewhere:
+        check = "import sys; assert 'tf_flexops' not in sys.modules"
+        subprocess.run([sys.executable, "-c", f"{program}\n{check}"], check=True)
 
 
 def undocumented(pattern, module):

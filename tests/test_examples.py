@@ -38,6 +38,7 @@ def last_number(output, after):
     return float(re.findall(rf"{after}.*: ([\d.]+)", output)[-1])
 
 
+@pytest.mark.slow
 def test_segmentation_of_a_generated_scene(tmp_path):
     output = finish(start("segment_lidar.py", "--minutes", 0.01, "--out", tmp_path))
     assert "generated scenes" in output

@@ -301,8 +301,13 @@ def test_shapes_are_checked_when_xla_learns_them(points):
 
 
 def test_an_absurd_size_is_refused(points):
+    def search(x):
+        return fx.knn(tf.tile(x, (10_000, 1)), 2**31 - 1)
+
+    with pytest.raises(ValueError, match="too large to address"):
+        jit(search)(points)
     with pytest.raises(tf.errors.InvalidArgumentError, match="too large to address"):
-        jit(lambda x: fx.knn(tf.tile(x, (10_000, 1)), 2**31 - 1))(points)
+        jit(search, tf.TensorSpec((None, 3)))(points)  # only XLA learns the size
 
 
 @pytest.mark.parametrize(
