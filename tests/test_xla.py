@@ -1,14 +1,10 @@
-"""The ops and layers under `jit_compile=True`.
-
-They run on the CPU, unless a GPU is visible and FLEXOPS_GPU_XLA is 1.
-"""
+"""The ops under `jit_compile=True`."""
 
 import os
 import re
 from functools import partial
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -18,7 +14,6 @@ import tf_flexops as fx
 from tests.cases import CASES
 from tests.helpers import (
     FEATURE_TYPES,
-    assert_close,
     assert_same,
     cast,
     conv_inputs,
@@ -27,60 +22,24 @@ from tests.helpers import (
     run_python,
     with_gradients,
 )
-from tests.layer_cases import LAYER_CASES, WITHOUT_XLA
+from tests.xla_helpers import (
+    SPLITS,
+    assert_agree,
+    check_exactly,
+    custom_calls,
+    jit,
+    small_network,
+    tensors,
+    xla_device,  # noqa: F401
+)
 from tf_flexops._library import raw_ops
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
-_KINDS = ("CPU", "GPU", "TPU")
-CPU, GPU, TPU = (tf.config.PhysicalDevice(f"/physical_device:{kind}:0", kind) for kind in _KINDS)
-SPLITS = np.int64([0, 9, 9, 40])
-
-
-@pytest.fixture(autouse=True)
-def _device(monkeypatch):
-    if os.environ.get("FLEXOPS_GPU_XLA") == "1":
-        yield
-        return
-    monkeypatch.setattr(tf.config, "get_visible_devices", lambda: [CPU])
-    with tf.device("/CPU:0"):
-        yield
 
 
 @pytest.fixture
 def points(rng):
     return tf.constant(normal(rng, (40, 3)))
-
-
-def jit(function, *signature):
-    return tf.function(function, signature or None, autograph=False, jit_compile=True)
-
-
-def tensors(values):
-    return tf.nest.map_structure(tf.constant, values)
-
-
-def custom_calls(jitted, *arguments, stage="hlo", **options):
-    hlo = jitted.experimental_get_compiler_ir(*arguments)(stage, **options)
-    return re.findall(r'custom_call_target="((?:Flexops>|KnnBruteforce)\w*)"', hlo)
-
-
-def check_exactly(function, *arguments):
-    """Every argument is one of the compiled function, so that nothing is folded beforehand."""
-    jitted, arguments = jit(function), tensors(arguments)
-    assert_same(jitted(*arguments), function(*arguments))
-    assert custom_calls(jitted, *arguments)
-
-
-def assert_agree(actual, expected):
-    """XLA may round differently in TensorFlow's own ops."""
-    for left, right in zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True):
-        if right is None:
-            assert left is None
-        elif right.dtype.is_floating:
-            assert_close(left, cast(right, "float64"), right.dtype.name)
-        else:
-            assert_same(left, right)
 
 
 def test_every_op_is_known_to_xla():
@@ -335,110 +294,6 @@ def test_the_voxel_ops_compile_given_their_number(points):
     check_exactly(means, points, SPLITS)
 
 
-@pytest.mark.parametrize("name", [name for name in LAYER_CASES if name not in WITHOUT_XLA])
-def test_layers_compile(name):
-    case = LAYER_CASES[name]
-    model, inputs = case.functional_model(), case.inputs()
-    model.compile(jit_compile=True)
-    assert model.jit_compile is True
-    assert_agree(tensors(model.predict_on_batch(inputs)), case.expected(model.layers[-1], **inputs))
-    assert custom_calls(jit(model), inputs)
-
-
-def _segmenter():
-    keras.utils.set_random_seed(0)
-    positions, layers = keras.Input((None, 3)), fx.layers
-    fine = layers.FlexConv(4, "relu")([positions, positions, layers.KNN(4)(positions)])
-    kept, _ = layers.Downsample(0.25, "inverse_density")(positions)
-    coarse = layers.FlexPool()([fine, layers.KNN(4)([positions, kept])])
-    coarse = layers.FlexConvTranspose(2)([coarse, kept, layers.KNN(3)(kept)])
-    return keras.Model(positions, layers.KNNInterpolate()([coarse, kept, positions]))
-
-
-def _model_of_2018():
-    keras.utils.set_random_seed(0)
-    positions, layers = keras.Input((24, 3)), fx.compat.layers
-    first = keras.ops.transpose(positions, (0, 2, 1))
-    graph = first, layers.knn_bruteforce(first, 4)
-    features = layers.flex_pooling(layers.flex_convolution(first, *graph, 4), graph[1])
-    features = layers.flex_convolution_transpose(features, *graph, 2)
-    return keras.Model(positions, keras.ops.transpose(features, (0, 2, 1)))
-
-
-def _fit(model, **options):
-    rng = np.random.default_rng(0)
-    model.compile(keras.optimizers.SGD(1e-3), "mse", **options)
-    clouds, targets = normal(rng, (4, 24, 3)), normal(rng, (4, 24, 2))
-    model.fit(clouds, targets, batch_size=2, shuffle=False, verbose=0)
-    return [weight.value for weight in model.trainable_weights]
-
-
-@pytest.mark.parametrize("make", [_segmenter, _model_of_2018])
-def test_training_agrees(make):
-    model = make()
-    assert_agree(_fit(model, jit_compile=True), _fit(make(), jit_compile=False))
-    assert model.jit_compile is True
-    step = jit(model.train_step)
-    assert "Flexops>FlexConvWeightGrad" in custom_calls(
-        step, (tf.ones((2, 24, 3)), tf.ones((2, 24, 2)))
-    )
-
-
-def test_packed_downsampling_works_where_keras_has_already_chosen_xla(points):
-    class Thinning(keras.Model):
-        def __init__(self):
-            super().__init__()
-            self.downsample = fx.layers.Downsample(0.5)
-
-        def call(self, inputs):
-            return self.downsample(inputs[0], row_splits=inputs[1])
-
-    model = Thinning()
-    model.compile(jit_compile=True)
-    for splits in (SPLITS, np.int32([0, 1, 2, 40])):
-        inputs = points, tf.constant(splits)
-        assert_same(model.predict_on_batch(inputs), model(inputs))
-    assert model.jit_compile is True
-    with pytest.raises(tf.errors.InvalidArgumentError, match="row_splits must end at"):
-        model.predict_on_batch((points, tf.constant([0, 1, 2, 41])))
-
-
-def _pretend(monkeypatch, flag, present, visible=None):
-    monkeypatch.setenv("FLEXOPS_GPU_XLA", flag)
-    monkeypatch.setattr(tf.config, "get_visible_devices", lambda: visible or present)
-    monkeypatch.setattr(
-        tf.config,
-        "list_physical_devices",
-        lambda kind=None: [device for device in present if kind in (None, device.device_type)],
-    )
-
-
-@pytest.mark.parametrize(
-    ("flag", "present", "visible", "compiles"),
-    [
-        ("", [CPU, GPU], None, False),
-        ("0", [CPU, GPU], None, False),
-        ("1", [CPU, GPU], None, fx.built_with_cuda()),
-        ("", [CPU, GPU], [CPU], True),
-        ("1", [CPU, TPU], None, False),
-    ],
-)
-def test_the_default_follows_the_devices(monkeypatch, flag, present, visible, compiles):
-    models = [LAYER_CASES[name].functional_model() for name in ("KNN", "VoxelDownsample")]
-    _pretend(monkeypatch, flag, present, visible)
-    for model in models:
-        model.compile()
-    assert [model.jit_compile for model in models] == [compiles, False]
-
-
-def test_a_default_fit_beside_a_gpu_runs_without_xla(monkeypatch):
-    model = _model_of_2018()
-    _pretend(monkeypatch, "", [CPU, GPU])
-    before = model.get_weights()[0]
-    assert np.abs(_fit(model)[0] - before).max() > 0
-    assert model.jit_compile is False
-
-
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow has no GPU compiler")
 def test_lowering_for_a_gpu_needs_the_flag(monkeypatch):
     def lower():
@@ -479,7 +334,7 @@ def test_a_saved_model_in_a_process_that_loads_the_library_late(rng, tmp_path):
     def voxels(points):
         return 2 * fx.voxel_downsample(points + 1, 0.5).points
 
-    model, points = _segmenter(), normal(rng, (2, 33, 3))
+    model, points = small_network(), normal(rng, (2, 33, 3))
     saved, spec = tf.Module(), tf.TensorSpec((None, None, 3))
     count = tf.TensorSpec((), tf.int32)
     saved.sample = jit(lambda points, n: fx.farthest_point_sample(points, n), spec, count)
@@ -493,27 +348,6 @@ def test_a_saved_model_in_a_process_that_loads_the_library_late(rng, tmp_path):
     with np.load(tmp_path / "outputs.npz") as outputs:
         expected = [model(points), fx.farthest_point_sample(points, 5), voxels(points[0])]
         assert_agree(tensors(list(outputs.values())), expected)
-
-
-@pytest.mark.parametrize("kind", [fx.models.FlexSegmenter, fx.models.FlexClassifier])
-def test_the_models_train_as_they_do_without_xla(rng, kind):
-    inputs = [normal(rng, (4, 40, 3)), normal(rng, (4, 40, 2))]
-    inputs[0][1, 30:] = np.nan
-    labels = rng.integers(-1, 3, (4, 40) if kind is fx.models.FlexSegmenter else 4)
-
-    def fit(jit_compile):
-        keras.utils.set_random_seed(0)
-        model = kind(3, widths=(4, 8), k=6)
-        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        metrics = ["accuracy", keras.metrics.MeanIoU(3, "iou", sparse_y_pred=False)]
-        model.compile("sgd", loss, metrics=metrics, jit_compile=jit_compile)
-        logs = model.train_on_batch(inputs, labels)
-        assert model.jit_compile is jit_compile
-        return model, [np.float32(logs), *model.get_weights()]
-
-    (model, jitted), (_, plain) = fit(True), fit(False)
-    assert_agree(*tensors((jitted, plain)))
-    assert "Flexops>FlexConv" in custom_calls(jit(model.train_step), tensors((inputs, labels)))
 
 
 @pytest.mark.parametrize("name", ["knn", "flex_conv", "flex_pool-max", "knn_interpolate", "resize"])
