@@ -8,6 +8,8 @@ CXX_SOURCES = $(shell git ls-files '*.cc' '*.h' '*.cu' '*.cuh')
 BAZEL_SOURCES = $(shell git ls-files '*BUILD' '*.bzl' '*WORKSPACE')
 PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 BUILDIFIER = $$($(BIN)/python tools/toolchain.py buildifier)/bin/buildifier
+# pip compiles no bytecode here, so Python must, or each import of TensorFlow takes twice as long.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-tensorflow-cpu test-install fuzz compile-gpu-check bench build \
   lint format clean
@@ -77,5 +79,5 @@ $(addprefix $(VENV)/.,demo test bench lint): $(VENV)/.%: pyproject.toml | $(VENV
 
 $(VENV)/tensorflow-cpu: $(VENV)/.demo
 	$(BIN)/python -m pip install --quiet --no-compile --upgrade --no-deps --target $@ \
-	  tensorflow-cpu==$$($(BIN)/python -m pip show tensorflow | sed -n 's/^Version: //p')
+	  'tensorflow-cpu==$(TENSORFLOW).*'
 	touch $@
