@@ -6,7 +6,7 @@ TENSORFLOW ?= 2.22
 BIN := $(VENV)/bin
 CXX_SOURCES = $(shell git ls-files '*.cc' '*.h' '*.cu' '*.cuh')
 BAZEL_SOURCES = $(shell git ls-files '*BUILD' '*.bzl' '*WORKSPACE')
-PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 BUILDIFIER = $$($(BIN)/python tools/toolchain.py buildifier)/bin/buildifier
 # pip compiles no bytecode here, so Python must, or each import of TensorFlow takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE

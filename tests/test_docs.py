@@ -13,9 +13,11 @@ PAGES = {
     str(path.relative_to(ROOT)): path.read_text()
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
+# test_networks.py runs the U-Net's page, and checks what it learns.
+WITH_CODE = [page for page, text in PAGES.items() if "```python" in text and page != "docs/unet.md"]
 
 
-@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
+@pytest.mark.parametrize("page", WITH_CODE)
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     blocks = re.findall(r"^```python\n(.*?)^```", PAGES[page], re.S | re.M)
     assert len(blocks) == PAGES[page].count("```python")

@@ -100,7 +100,9 @@ def test_mixed_precision_keeps_the_neighbours(kind, policy, rng, origin, dtype):
     assert_allclose(mixed(inputs), full(inputs), atol=0.1 * np.abs(full(inputs)).max())
 
 
-@pytest.mark.parametrize("policy", ["float32", "mixed_float16"], indirect=True)
+@pytest.mark.parametrize(
+    "policy", ["float32", pytest.param("mixed_float16", marks=pytest.mark.slow)], indirect=True
+)
 @kinds
 def test_fit_learns_shapes(kind, policy, rng):
     """Flat sheets against upright ones, with padding and unlabelled rows."""

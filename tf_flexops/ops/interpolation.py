@@ -57,7 +57,9 @@ def _weights(distances: tf.Tensor) -> tf.Tensor:
     nearest, others = tf.split(distances, [1, -1], -1)
     nearest = tf.where(tf.math.is_finite(nearest), nearest, 0)
     ratios = tf.square(tf.math.divide_no_nan(nearest, others))
-    first = 1 / (1 + tf.reduce_sum(ratios, -1, keepdims=True))
+    total = 1 + tf.reduce_sum(ratios, -1, keepdims=True)
+    # A graph turns `1 / total` into a reciprocal, which TensorFlow 2.20 only approximates.
+    first = tf.math.divide_no_nan(tf.ones((), total.dtype), total)
     return tf.concat([first, first * ratios], -1)
 
 
