@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -225,6 +226,9 @@ def test_ctrl_c_keeps_the_best_model_and_tensorflow_is_silent(here):
         time.sleep(0.5)
         process.send_signal(signal.SIGINT)
         out, err = process.communicate(timeout=120)
+    if tf.__version__.startswith("2.21."):
+        # It writes these while it loads, before it reads its log level.
+        err = re.sub(r"(WARNING: All log messages before|I0000 .* cudart_stub).*\n", "", err)
     assert (process.returncode, err) == (130, "")
     assert "Wrote the best model so far" in out
     assert keras.saving.load_model("stopped.keras").classes == (GROUND, TREE, BUILDING, UNKNOWN)
