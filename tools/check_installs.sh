@@ -19,7 +19,8 @@ test -f unpacked/tf_flexops/py.typed
 built_for=$(basename unpacked/tf_flexops/libflexops_tf*.so .so)
 grep -Fx "Requires-Dist: tensorflow==${built_for#libflexops_tf}.*" unpacked/*.dist-info/METADATA
 
-for url in "file://$wheel" "file://$(ls "$work"/dist/*.tar.gz)" "git+file://$work/source"; do
+# An old pip refuses a git URL that names no host.
+for url in "file://$wheel" "file://$(ls "$work"/dist/*.tar.gz)" "git+file://localhost$work/source"; do
   echo "== $url"
   "${PYTHON:-python3}" -m venv --clear user
   user/bin/pip install --quiet --no-compile "tf_flexops[cli] @ $url"
