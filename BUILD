@@ -8,8 +8,8 @@ cc_binary(
     name = LIBRARY,
     linkopts = [
         "-Wl,-z,defs",
-        # Keeps our CUDA runtime apart from TensorFlow's.
-        "-Wl,--exclude-libs,ALL",
+        # Keeps our CUDA runtime, and our parts of libstdc++, apart from TensorFlow's.
+        "-Wl,--exclude-libs,libcudart_static.a:libstdc++.a",
     ],
     linkshared = True,
     deps = [

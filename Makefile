@@ -4,15 +4,20 @@ VENV ?= .venv
 # Another version needs its own VENV.
 TENSORFLOW ?= 2.22
 BIN := $(VENV)/bin
-CXX_SOURCES = $(shell git ls-files '*.cc' '*.h' '*.cu' '*.cuh')
+CXX_SOURCES = $(shell git ls-files '*.c' '*.cc' '*.h' '*.cu' '*.cuh')
 BAZEL_SOURCES = $(shell git ls-files '*BUILD' '*.bzl' '*WORKSPACE')
-PYTEST = $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
-BUILDIFIER = $$($(BIN)/python tools/toolchain.py buildifier)/bin/buildifier
+OLDEST := $(VENV)/oldest
+PARALLEL = -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+PYTEST = $(BIN)/python -m pytest $(PARALLEL)
+TOOL = $(BIN)/python tools/toolchain.py
+BUILDIFIER = $$($(TOOL) buildifier)/bin/buildifier
+# What depends most on the versions of Keras, NumPy and the file libraries, and a call of every op.
+OLDEST_TESTS = tests/test_models.py tests/test_labeller.py tests/test_command.py
 # pip compiles no bytecode here, so Python must, or each import of TensorFlow takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-tensorflow-cpu test-install fuzz compile-gpu-check bench build \
-  lint format clean
+.PHONY: demo test test-slow test-tensorflow-cpu test-oldest test-install wheel fuzz \
+  compile-gpu-check bench build lint format clean
 
 demo: build
 	$(BIN)/python flexops_command.py demo
@@ -27,28 +32,40 @@ test-tensorflow-cpu: build $(VENV)/.test $(VENV)/tensorflow-cpu
 	  'import tensorflow as tf; assert not tf.test.is_built_with_cuda()'
 	PYTHONPATH=$(VENV)/tensorflow-cpu $(PYTEST) --ignore tests/gpu/test_emulator.py $(ARGS)
 
-test-install:
-	PYTHON=$(PYTHON) tools/check_installs.sh
+test-oldest: build $(OLDEST)/.installed
+	$(OLDEST)/bin/python -m pytest $(PARALLEL) $(or $(ARGS),$(OLDEST_TESTS))
+
+# WHEEL may name one that `make wheel` has built, which saves building another.
+test-install: $(VENV)/.packaging $(if $(WHEEL),,wheel)
+	PYTHON=$(PYTHON) tools/check_installs.sh $(BIN) $(or $(WHEEL),dist/*.whl) $(ARGS)
+
+# By way of the sdist, in pip's isolated build, so this is also what a user's install does.
+wheel: $(VENV)/.packaging
+	rm -rf dist build/wheel
+	$(BIN)/python -m build --quiet --sdist --no-isolation --skip-dependency-check
+	FLEXOPS_CUDA=1 $(BIN)/python -m pip wheel --no-deps --no-cache-dir --wheel-dir build/wheel \
+	  $(if $(filter 2.22,$(TENSORFLOW)),,--no-build-isolation) dist/*.tar.gz
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --plat manylinux_2_27_x86_64 --only-plat \
+	  --exclude 'libtensorflow_*' --wheel-dir dist build/wheel/*.whl
 
 # Needs a CUDA build, whose kernels it links.
 compile-gpu-check: build
 	KERNEL_OBJECTS=$$(find bazel-bin/cc/kernels -name '*.pic.o' ! -path '*_avx*') \
-	  NVCC=$$($(BIN)/python tools/toolchain.py cuda)/bin/nvcc ARCH=sm_90 benchmarks/gpu/run --build
+	  NVCC=$$($(TOOL) cuda)/bin/nvcc CXX=$(CURDIR)/build/bin/g++ ARCH=sm_90 benchmarks/gpu/run --build
 
 test-slow: build $(VENV)/.test
 	$(BIN)/python -m pytest -m slow $(ARGS)
 
 fuzz: $(VENV)/.demo
-	PYTHON=$(BIN)/python ./configure.sh
-	rm -rf build/sanitize && tools/build_library.sh build/sanitize sanitize
+	rm -rf build/sanitize
+	$(BIN)/python tools/build_library.py build/sanitize --config sanitize
 	$(BIN)/python -m tests.fuzz build/sanitize/*.so $(ARGS)
 
 bench: build $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 build: $(VENV)/.demo
-	PYTHON=$(BIN)/python ./configure.sh
-	tools/build_library.sh tf_flexops
+	$(BIN)/python tools/build_library.py tf_flexops
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -65,7 +82,7 @@ format: $(VENV)/.lint
 
 clean:
 	if [ -x build/bin/bazel ]; then build/bin/bazel clean --expunge; fi
-	rm -rf build out .bazelrc.configured tf_flexops/*.so
+	rm -rf build dist out .bazelrc.configured tf_flexops/*.so tf_flexops/cuda_failure.txt
 
 # Dependency groups need pip 25.1.
 $(VENV)/.created:
@@ -73,11 +90,19 @@ $(VENV)/.created:
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 	touch $@
 
-$(addprefix $(VENV)/.,demo test bench lint): $(VENV)/.%: pyproject.toml | $(VENV)/.created
+$(addprefix $(VENV)/.,demo test bench lint packaging): $(VENV)/.%: pyproject.toml | $(VENV)/.created
 	$(BIN)/python -m pip install --quiet --no-compile --group $* 'tensorflow==$(TENSORFLOW).*'
 	touch $@
 
 $(VENV)/tensorflow-cpu: $(VENV)/.demo
 	$(BIN)/python -m pip install --quiet --no-compile --upgrade --no-deps --target $@ \
+	  'tensorflow-cpu==$(TENSORFLOW).*'
+	touch $@
+
+# Python 3.10 and the lowest version of all that we declare, with tensorflow-cpu.
+$(OLDEST)/.installed: pyproject.toml tools/dependencies.txt | $(VENV)/.packaging
+	$(BIN)/uv venv --quiet --clear --python $$($(TOOL) oldest-python)/bin/python $(OLDEST)
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
+	  --requirements tools/dependencies.txt --group cli --group runner \
 	  'tensorflow-cpu==$(TENSORFLOW).*'
 	touch $@

@@ -1,6 +1,10 @@
 workspace(name = "tf_flexops")
 
-load("//third_party:repositories.bzl", "cuda_repository", "highway_repository", "tensorflow_repository")
+load("//third_party:repositories.bzl", "compiler_repository", "cuda_repository", "highway_repository", "tensorflow_repository")
+
+compiler_repository(name = "compiler")
+
+register_toolchains("@compiler//:toolchain")
 
 tensorflow_repository(name = "tensorflow")
 

@@ -180,6 +180,7 @@ def _say(kind: str, message: object) -> None:
 
 def run() -> int:
     """Runs the command, and returns its exit code."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     warnings.showwarning = lambda message, *_, **__: _say("warning", message)

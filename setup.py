@@ -1,7 +1,6 @@
 """Has pip build the op library through the same Bazel build as `make`."""
 
 import importlib.metadata
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -15,13 +14,13 @@ ROOT = Path(__file__).resolve().parent
 
 class BazelBuild(build_ext):
     def run(self) -> None:
-        subprocess.run([sys.executable, ROOT / "tools" / "configure.py", "--no-link"], check=True)
-        package = ROOT if self.inplace else Path(self.build_lib).resolve()
-        subprocess.run(
-            ["bash", ROOT / "tools" / "build_library.sh", package / "tf_flexops"],
-            env=os.environ | {"BAZEL_STARTUP": "--max_idle_secs=5"},
-            check=True,
-        )
+        package = (ROOT if self.inplace else Path(self.build_lib).resolve()) / "tf_flexops"
+        if not self.inplace:  # an earlier build may have been for another TensorFlow
+            for library in package.glob("*.so"):
+                library.unlink()
+        command = [sys.executable, str(ROOT / "tools" / "build_library.py"), "--temporary"]
+        if subprocess.run([*command, str(package)]).returncode:
+            sys.exit("The op library was not built. The lines above give the reason.")
 
 
 class AnyPythonWheel(bdist_wheel):
@@ -39,7 +38,7 @@ def tensorflow_pin() -> str:
 
 
 setup(
-    install_requires=[tensorflow_pin(), "numpy"],
+    install_requires=f"{tensorflow_pin()}\n{(ROOT / 'tools' / 'dependencies.txt').read_text()}",
     ext_modules=[Extension("tf_flexops.libflexops", [])],
     cmdclass={"build_ext": BazelBuild, "bdist_wheel": AnyPythonWheel},
 )

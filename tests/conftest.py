@@ -10,41 +10,50 @@ import tf_flexops as fx
 
 pytest.register_assert_rewrite("tests.helpers")
 
-from tests.helpers import ROOT, SIMD_LEVELS, dtype_policy  # noqa: E402
-
 # Several processes share a GPU, and each would otherwise take all its memory.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+from tests.backends import ABSENT, present  # noqa: E402
+from tests.helpers import ROOT, SIMD_LEVELS, dtype_policy  # noqa: E402
+from tests.summary import summarize  # noqa: E402
+
+_FILES_OF = {"emulator": "gpu/test_emulator.py", "cuda build": "gpu/test_cuda_build.py"}
+collect_ignore = [file for name, file in _FILES_OF.items() if name in ABSENT]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        names = [parameters[name] for name in ("backend", "simd_level") if name in parameters]
+        names += [name for name, file in _FILES_OF.items() if item.path.match(file)]
+        item.user_properties += [("backend", name) for name in names]
+
+
+def pytest_terminal_summary(terminalreporter):
+    summarize(terminalreporter, ABSENT)
 
 
 def _on_cpu(level, monkeypatch):
     monkeypatch.setenv("FLEXOPS_SIMD", level)
-    try:
-        fx.simd_level()
-    except ValueError:
-        pytest.skip(f"this CPU lacks {level}")
     return tf.device("/CPU:0")
 
 
 @contextlib.contextmanager
 def _on_gpu():
-    if not fx.built_with_cuda():
-        pytest.skip("built without CUDA")
-    if not tf.config.list_physical_devices("GPU"):
-        pytest.skip("TensorFlow sees no GPU")
     with tf.device("/GPU:0"):
         # TensorFlow would fall back to the CPU in silence.
         assert fx.knn([[0.0]], 1).indices.backing_device.endswith("GPU:0")
         yield
 
 
-@pytest.fixture(params=[*SIMD_LEVELS, "gpu"])
+@pytest.fixture(params=present(*SIMD_LEVELS, "gpu"))
 def backend(request, monkeypatch):
     """Runs a test on each implementation of the kernels."""
     with _on_gpu() if request.param == "gpu" else _on_cpu(request.param, monkeypatch):
         yield request.param
 
 
-@pytest.fixture(params=SIMD_LEVELS)
+@pytest.fixture(params=present(*SIMD_LEVELS))
 def simd_level(request, monkeypatch):
     """Runs a test on each instruction set, for what only the CPU kernels promise."""
     with _on_cpu(request.param, monkeypatch):

@@ -208,3 +208,9 @@ def run_python(*arguments):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def tool_output(name, *arguments):
+    """Returns what one of the build's own programs prints, such as nm."""
+    command = [ROOT / "build" / "bin" / name, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout

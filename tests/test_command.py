@@ -16,15 +16,19 @@ import pytest
 import tensorflow as tf
 from matplotlib.image import imread
 from numpy.testing import assert_array_equal
+from tensorflow.python.framework import config as tf_config
 
 import flexops_command
 import tf_flexops as fx
 from tests.helpers import ROOT
+from tf_flexops.cli import devices, training
 
 MAP_ORIGIN = np.array([770_500.0, 6_277_500.0, 100.0])
 GROUND, TREE, BUILDING, UNKNOWN = 2, 5, 40, 64
 COMMAND = [sys.executable, str(ROOT / "flexops_command.py")]
-QUIET = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+# TensorFlow's own settings are left out, and the command must overrule Keras's.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+ENVIRONMENT["KERAS_BACKEND"] = "torch"
 
 
 def write_tile(path, count, seed=0, side=12):
@@ -51,7 +55,10 @@ def call(line):
         patch.setattr(sys, "argv", ["flexops", *(w.replace("~", " ") for w in line.split())])
         patch.setattr(os, "environ", dict(os.environ))
         warnings.simplefilter("always", UserWarning)
-        return flexops_command.run()
+        try:
+            return flexops_command.run()
+        finally:
+            tf_config.disable_op_determinism()  # or later tests would run under it
 
 
 @pytest.fixture(scope="module")
@@ -179,6 +186,39 @@ def test_a_seed_and_steps_fix_the_model_and_validate_takes_several_files(here, c
         assert_array_equal(left, right)
 
 
+@pytest.mark.parametrize(("limit", "expected"), [("--steps 2", True), ("--minutes 1", False)])
+def test_steps_turn_on_op_determinism(here, monkeypatch, limit, expected):
+    seen = []
+
+    def fit(*_):
+        seen.append(tf_config.is_op_determinism_enabled())
+        raise ValueError("far enough")
+
+    monkeypatch.setattr(training, "fit", fit)
+    call(f"train b.LAZ {limit} --out never.keras")
+    assert seen == [expected]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train b.LAZ --steps 1 --out device.keras",
+        "predict model.keras b.LAZ --out device.laz",
+        "info",
+    ],
+)
+def test_the_device_is_named_and_an_idle_gpu_is_a_warning(here, capsys, monkeypatch, line):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(devices, "has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind=None: [])
+    monkeypatch.setattr(training, "fit", lambda *_: training.Outcome(0, False))
+    assert call(line) == 0
+    text = capsys.readouterr()
+    assert re.search(rf"^Device( in use)?: +CPU \({fx.simd_level()}\)$", text.out, re.M)
+    [warning] = text.err.splitlines()
+    assert warning.startswith("warning: this machine has an NVIDIA driver, but TensorFlow sees no")
+
+
 MISTAKES = {
     "train missing.las --out m.keras": "'missing.las' does not exist",
     "train a.las": "Missing option '--out'",
@@ -221,7 +261,7 @@ def test_a_mistake_is_one_line_and_changes_no_file(here, capsys, line):
 def test_ctrl_c_keeps_the_best_model_and_tensorflow_is_silent(here):
     command = [*COMMAND, "train", "a.las", "--out", "stopped.keras"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=QUIET, **pipes) as process:
+    with subprocess.Popen(command, env=ENVIRONMENT, **pipes) as process:
         next(line for line in process.stdout if "validation IoU" in line)
         time.sleep(0.5)
         process.send_signal(signal.SIGINT)

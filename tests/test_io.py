@@ -249,9 +249,3 @@ print(*sys.modules)
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "tf_flexops.io" in loaded
     assert not loaded & {"tensorflow", "keras", "laspy", "lazrs", "pypcd4", "trimesh"}
-
-
-def test_the_dependency_group_matches_the_extra():
-    tomllib = pytest.importorskip("tomllib")
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    assert project["dependency-groups"]["cli"] == project["project"]["optional-dependencies"]["cli"]

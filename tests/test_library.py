@@ -2,18 +2,19 @@
 
 import doctest
 import importlib
+import os
 import pkgutil
 import re
 import runpy
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework import kernels
 
 import tf_flexops as fx
-from tests.helpers import SIMD_LEVELS
+from tests.helpers import SIMD_LEVELS, tool_output
 from tf_flexops import _library, ops
 
 
@@ -31,6 +32,14 @@ def test_another_patch_release_is_accepted(monkeypatch):
 
 def test_a_missing_library_is_an_import_error(tmp_path):
     with pytest.raises(ImportError, match=r"has not been built.*make build"):
+        runpy.run_path(shutil.copy(_library.__file__, tmp_path))
+
+
+def test_a_build_that_gave_up_on_cuda_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(tf, "load_op_library", lambda path: None)
+    (tmp_path / Path(fx.library_path()).name).touch()
+    (tmp_path / "cuda_failure.txt").write_text("No toolkit.")
+    with pytest.warns(UserWarning, match="for the CPU only.* No toolkit. .*FLEXOPS_CUDA=1"):
         runpy.run_path(shutil.copy(_library.__file__, tmp_path))
 
 
@@ -60,22 +69,37 @@ def test_an_unknown_level_is_an_error(monkeypatch):
         fx.knn([[0.0]], 1)
 
 
-@pytest.mark.skipif(not shutil.which("nm"), reason="nm is not installed")
+def test_the_build_is_as_asked_for():
+    devices = {k.device_type for k in kernels.get_registered_kernels_for_op("Flexops>Knn").kernel}
+    assert ("GPU" in devices) == fx.built_with_cuda()
+    if os.environ.get("FLEXOPS_CUDA"):
+        assert fx.built_with_cuda() == (os.environ["FLEXOPS_CUDA"] == "1")
+    assert not Path(fx.library_path()).with_name("cuda_failure.txt").exists()
+
+
+def test_the_library_loads_wherever_tensorflow_does():
+    """The limits are those of manylinux_2_27."""
+    limits = {"GLIBC": (2, 27), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}
+    listing = tool_output("objdump", "--private-headers", fx.library_path())
+    needed = re.findall(r" ([A-Z]+)_([\d.]+)$", listing, flags=re.MULTILINE)
+    assert {"GLIBC", "GLIBCXX"} <= dict(needed).keys()
+    assert [(a, b) for a, b in needed if tuple(map(int, b.split("."))) > limits[a]] == []
+    assert not re.search("RPATH|RUNPATH", listing)
+
+
 def test_tensorflow_provides_only_its_own_symbols():
     """Its wheels differ in what else they export, so the library would not load under all."""
-    command = ["nm", "--dynamic", "--undefined-only", "--demangle", fx.library_path()]
-    listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    listing = tool_output("nm", "--dynamic", "--undefined-only", "--demangle", fx.library_path())
     taken = re.findall(r" U (.*)@+tensorflow$", listing, flags=re.MULTILINE)
     assert taken
     own = r"\b(tensorflow|xla|tsl|absl|google|stream_executor)::"
     assert [name for name in taken if not re.search(own, name)] == []
 
 
-@pytest.mark.skipif(not shutil.which("objdump"), reason="objdump is not installed")
 def test_wide_instructions_stay_in_the_functions_of_their_level():
     """Otherwise an older CPU would die of an illegal instruction, which no test here could see."""
-    command = ["objdump", "--disassemble", "--demangle", "--no-show-raw-insn", fx.library_path()]
-    listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    options = ["--disassemble", "--demangle", "--no-show-raw-insn"]
+    listing = tool_output("objdump", *options, fx.library_path())
     _, *parts = re.split(r"^[0-9a-f]+ <(.*)>:$", listing, flags=re.MULTILINE)
     functions = list(zip(parts[::2], parts[1::2], strict=True))
     for instruction, allowed in [

@@ -114,6 +114,27 @@ def test_a_default_fit_beside_a_gpu_runs_without_xla(monkeypatch):
     assert model.jit_compile is False
 
 
+class MadeInBuild(keras.Model):
+    def build(self, shape):
+        self.search, self.convolution = fx.layers.KNN(4), fx.layers.FlexConv(2)
+
+    def call(self, points):
+        return self.convolution([points, points, self.search(points)])
+
+
+@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow has no GPU compiler")
+def test_layers_made_in_build_beside_a_gpu_get_an_error_whose_advice_works(monkeypatch):
+    pretend(monkeypatch, "", [CPU, GPU])
+    model = MadeInBuild()
+    model.compile("sgd", "mse")
+    assert model.jit_compile is True  # Keras has seen none of our layers
+    batch = tf.ones((2, 24, 3)), tf.ones((2, 24, 2))
+    advice = r"Pass jit_compile=False to model\.compile.* make them in __init__, not in build"
+    with pytest.raises(ValueError, match=advice):
+        custom_calls(jit(model.train_step), batch, platform_name="GPU")
+    assert np.all(np.isfinite(_fit(MadeInBuild(), jit_compile=False)[0]))
+
+
 @pytest.mark.parametrize("kind", [fx.models.FlexSegmenter, fx.models.FlexClassifier])
 def test_the_models_train_as_they_do_without_xla(rng, kind):
     inputs = [normal(rng, (4, 40, 3)), normal(rng, (4, 40, 2))]

@@ -1,5 +1,8 @@
 """Fast, exact TensorFlow ops and Keras layers for deep learning on large point clouds."""
 
+from tf_flexops import _backend  # noqa: F401
+
+# isort: split
 from tf_flexops import compat, io, layers, models
 from tf_flexops._library import built_with_cuda, library_path, simd_level
 from tf_flexops._version import __version__ as __version__

@@ -1,6 +1,7 @@
 """Loads the compiled op library."""
 
 import ctypes
+import warnings
 from pathlib import Path
 
 import tensorflow as tf
@@ -19,7 +20,10 @@ def _find() -> Path:
         for path in Path(__file__).parent.glob(f"{_PREFIX}*.so")
     }
     if not built:
-        raise ImportError(f"The op library of tf_flexops has not been built. {_REBUILD}")
+        raise ImportError(
+            f"The op library has not been built in {Path(__file__).parent}. If you have installed "
+            f"tf_flexops, start Python outside the checkout, which hides it. {_REBUILD}"
+        )
     minor_version = ".".join(tf.__version__.split(".")[:2])
     if minor_version not in built:
         raise ImportError(
@@ -29,7 +33,20 @@ def _find() -> Path:
     return built[minor_version]
 
 
+def _repeat_the_warning_of_the_build() -> None:
+    """pip shows nothing of a build that succeeds."""
+    note = Path(__file__).with_name("cuda_failure.txt")
+    if note.exists():
+        warnings.warn(
+            "tf_flexops was built for the CPU only, though there was an NVIDIA driver. With CUDA, "
+            f"the build said: {note.read_text('utf-8')} Install it again with FLEXOPS_CUDA=1 to "
+            "see the whole error, or with FLEXOPS_CUDA=0 to end this warning.",
+            stacklevel=2,
+        )
+
+
 _PATH = _find()
+_repeat_the_warning_of_the_build()
 raw_ops = tf.load_op_library(str(_PATH))
 
 

@@ -1,3 +1,3 @@
 """The version, where the command can read it without loading TensorFlow."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -92,7 +92,10 @@ absl::Status Lower(tf::XlaOpKernelContext* context, bool on_gpu) {
   absl::StatusOr<Site> site = Site::FromNode(context->op_kernel().def());
   TF_RETURN_IF_ERROR(site.status());
   if (const char* const obstacle = on_gpu ? flexops_gpu_xla_obstacle() : nullptr) {
-    return CannotCompile(*site, " for a GPU: ", obstacle, ". Use jit_compile=False.");
+    return CannotCompile(*site, " for a GPU: ", obstacle,
+                         ". Pass jit_compile=False to model.compile or tf.function. Keras turns "
+                         "XLA on by itself if the model holds none of tf_flexops's layers when it "
+                         "is compiled, so it also helps to make them in __init__, not in build.");
   }
   std::vector<Shape> input_sizes;
   std::vector<xla::Shape> input_shapes, output_shapes;

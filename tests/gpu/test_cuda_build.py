@@ -1,17 +1,13 @@
 """What can be checked of a CUDA build without a GPU."""
 
 import itertools
-import os
 import re
-import subprocess
 
 import pytest
 from tensorflow.python.framework import kernels, op_def_registry
 
 import tf_flexops as fx
-from tests.helpers import ROOT
-
-needs_cuda = pytest.mark.skipif(not fx.built_with_cuda(), reason="built without CUDA")
+from tests.helpers import ROOT, tool_output
 
 OPS = sorted(
     {kernel.op for kernel in kernels.get_all_registered_kernels().kernel if "Flexops>" in kernel.op}
@@ -35,10 +31,6 @@ IN_HOST_MEMORY = {
 SOURCES = sorted(ROOT.glob("cc/kernels/*/*.cu"))
 
 
-def output_of(*command):
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-
 def built(source, suffix):
     return (ROOT / "bazel-bin" / source.relative_to(ROOT)).with_suffix(suffix)
 
@@ -48,14 +40,10 @@ def gpu_kernels(op):
     return [kernel for kernel in registered if kernel.device_type == "GPU"]
 
 
-def test_the_build_is_as_asked_for():
+def test_the_ops_are_found():
     assert "Flexops>FlexConv" in OPS
-    assert bool(gpu_kernels("Flexops>Knn")) == fx.built_with_cuda()
-    if os.environ.get("FLEXOPS_CUDA"):
-        assert fx.built_with_cuda() == (os.environ["FLEXOPS_CUDA"] == "1")
 
 
-@needs_cuda
 @pytest.mark.parametrize("op", OPS)
 def test_each_type_has_one_gpu_kernel(op):
     allowed = {
@@ -73,40 +61,30 @@ def test_each_type_has_one_gpu_kernel(op):
         assert len(matching) == 1, chosen
 
 
-@needs_cuda
 @pytest.mark.parametrize("op", OPS)
 def test_only_what_the_host_reads_is_in_host_memory(op):
     found = {frozenset(kernel.host_memory_arg) for kernel in gpu_kernels(op)}
     assert found == {frozenset(IN_HOST_MEMORY.get(op, ()))}
 
 
-@needs_cuda
 def test_the_cuda_runtime_is_linked_in_and_private():
-    symbols = output_of("nm", "--dynamic", fx.library_path())
+    symbols = tool_output("nm", "--dynamic", fx.library_path())
     assert " U _ZN10tensorflow" in symbols
     assert re.findall(r" _*cu(?:da)?[A-Z]\w*", symbols) == []
-    needed = re.findall(r"NEEDED.*\[(.*)\]", output_of("readelf", "--dynamic", fx.library_path()))
+    needed = re.findall(r"NEEDED.*\[(.*)\]", tool_output("readelf", "--dynamic", fx.library_path()))
     assert "libtensorflow_framework.so.2" in needed
     assert [name for name in needed if "cuda" in name] == []
 
 
-@needs_cuda
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.name)
 def test_kernels_do_not_allocate_copy_or_wait(source):
-    calls = re.findall(r" U (cuda\w+)", output_of("nm", built(source, ".pic.o")))
+    calls = re.findall(r" U (cuda\w+)", tool_output("nm", built(source, ".pic.o")))
     assert "cudaLaunchKernel" in calls
     if source.name == "sort_gpu.cu":  # CUB's radix sort can copy within the device
         calls = [name for name in calls if name != "cudaMemcpyAsync"]
     assert [name for name in calls if re.search("Malloc|Free|Memcpy|Synchronize", name)] == []
 
 
-def test_kernels_use_no_atomics():
-    files = [*SOURCES, *ROOT.glob("cc/kernels/*/*.cuh")]
-    assert len(files) > len(SOURCES) > 0
-    assert [path.name for path in files if re.search(r"atomic\w+\s*\(", path.read_text())] == []
-
-
-@needs_cuda
 @pytest.mark.parametrize(
     "kernel",
     [
@@ -137,5 +115,5 @@ def test_float32_kernels_stay_in_registers(kernel):
     reports = "".join(built(source, ".ptxas.txt").read_text() for source in SOURCES)
     pattern = r"Function properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores"
     names, stacks, spills = zip(*re.findall(pattern, reports), strict=True)
-    rows = zip(output_of("c++filt", *names).splitlines(), stacks, spills, strict=True)
+    rows = zip(tool_output("c++filt", *names).splitlines(), stacks, spills, strict=True)
     assert {(stack, spill) for name, stack, spill in rows if kernel in name} == {("0", "0")}

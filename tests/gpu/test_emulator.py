@@ -5,26 +5,17 @@ import subprocess
 
 import pytest
 
+from tests.backends import EMULATOR_PROGRAMS
 from tests.helpers import ROOT
-
-PROGRAMS = ROOT / "bazel-bin" / "tests" / "gpu"
-
-pytestmark = pytest.mark.skipif(
-    not (PROGRAMS / "emulated").exists(), reason="the emulator is not built; run `make test`"
-)
 
 
 def run(program, *arguments):
-    command = [PROGRAMS / program, *arguments]
+    command = [EMULATOR_PROGRAMS / program, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     return done.returncode, done.stdout + done.stderr
 
 
-def cases():
-    return run("emulated", "--list")[1].split() if (PROGRAMS / "emulated").exists() else ["any"]
-
-
-@pytest.mark.parametrize("case", cases())
+@pytest.mark.parametrize("case", run("emulated", "--list")[1].split())
 def test_cuda_source_agrees_with_the_cpu(case):
     status, output = run("emulated", case)
     assert status == 0, output
@@ -56,6 +47,26 @@ def test_a_fault_is_caught(fault, report):
     status, output = run("faulty", fault)
     assert status != 0
     assert re.search(report, output), output
+
+
+@pytest.mark.parametrize(
+    ("cause", "advice"),
+    [
+        ("other_card", "built for sm_80 sm_90, but not .* FLEXOPS_CUDA_ARCHS=75 "),
+        ("old_ptx_compiler", "FLEXOPS_CUDA_ARCHS=75 .* newer NVIDIA driver"),
+        ("old_driver", "insufficient driver. Use a newer NVIDIA driver"),
+    ],
+)
+def test_a_card_that_cannot_run_the_kernels_gets_the_ways_out(cause, advice):
+    status, output = run("faulty", cause)
+    assert status != 0
+    assert re.search(f"{advice}.* CUDA_VISIBLE_DEVICES=-1", output), output
+
+
+def test_kernels_use_no_atomics():
+    files = list(ROOT.glob("cc/kernels/*/*.cu*"))
+    assert {path.suffix for path in files} == {".cu", ".cuh"}
+    assert [path.name for path in files if re.search(r"atomic\w+\s*\(", path.read_text())] == []
 
 
 def test_every_functor_is_compared_and_timed():

@@ -4,6 +4,7 @@ import json
 import platform
 import sys
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_flexops as fx
-from tf_flexops.cli import dataset, training
+from tf_flexops.cli import dataset, devices, training
 from tf_flexops.cli.scans import LABEL, NEVER_CLASSIFIED, Scan, class_indices, class_title
 from tf_flexops.cli.scene import generate_scene
 from tf_flexops.cli.scores import Confusion
@@ -39,11 +40,15 @@ def train(
         if any(map(path.samefile, files)):
             raise ValueError(f"{path} is given for both training and validation")
     keras.utils.set_random_seed(seed)
+    if steps:
+        tf.config.experimental.enable_op_determinism()
+    device = devices.describe()
     rng = np.random.default_rng(seed)
     data = dataset.prepare(files, validate, classes, attributes, label, rng)
     model = data.model
     points = sum(np.sum(piece.labels >= 0) for piece in data.training)
     inputs = ", ".join(["positions", *model.attributes])
+    print(f"Device: {device}")
     print(f"Learning the classes {list(model.classes)} of {points:,} points from {inputs}.")
     if not validate:
         print("Validating on patches held out of these files; other files will score lower.")
@@ -62,11 +67,13 @@ def predict(model: Path, file: Path, out: Path, plot: Path | None, tile_points: 
     fx.io.check_writable(out)
     if plot:
         _check_output(plot, ".png")
+    device = devices.describe()
     labeller, scan = _load(model), Scan.read(file)
     attributes = scan.attributes(labeller.attributes)
     scan.cloud.attributes.pop(scan.stored_name(LABEL) or LABEL, None)
     fx.io.check_writable(out, scan.cloud, labeller.classes)
 
+    print(f"Device: {device}", flush=True)
     indices = Predictor(labeller, tile_points)(scan.cloud.positions, attributes)
     codes = np.array([*labeller.classes, NEVER_CLASSIFIED])  # the last is -1's
     scan.cloud.attributes[LABEL] = codes.astype(np.min_scalar_type(codes.max()))[indices]
@@ -79,6 +86,7 @@ def predict(model: Path, file: Path, out: Path, plot: Path | None, tile_points: 
 def evaluate(
     model: Path, files: Sequence[Path], as_json: bool, label: str, tile_points: int
 ) -> None:
+    devices.describe()  # for its warnings
     labeller = _load(model)
     classify, confusion = Predictor(labeller, tile_points), Confusion(labeller.classes)
     all_las = True
@@ -110,14 +118,20 @@ def export(model: Path, folder: Path) -> None:
 
 
 def info() -> None:
-    devices = [device.name.partition(":")[2] for device in tf.config.list_physical_devices()]
+    present = [device.name.partition(":")[2] for device in tf.config.list_physical_devices()]
+    try:
+        in_use = devices.describe()
+    except ValueError as error:  # the other rows are then needed most
+        warnings.warn(str(error), stacklevel=2)
+        in_use = "none"
     rows = {
         "tf_flexops": fx.__version__,
         "TensorFlow": tf.__version__,
         "Keras": keras.__version__,
         "NumPy": np.__version__,
         "Python": platform.python_version(),
-        "Devices": ", ".join(devices),
+        "Devices": ", ".join(present),
+        "Device in use": in_use,
         "Instruction set": fx.simd_level(),
         "CUDA built in": "yes" if fx.built_with_cuda() else "no",
         "Op library": fx.library_path(),

@@ -21,7 +21,9 @@ class Scale(NamedTuple):
 
     positions: tf.Tensor
     neighbors: tf.Tensor
-    finer_neighbors: tf.Tensor | None  # each point's nearest on the scale below
+    # Each point's nearest on the scale below. The finest repeats `neighbors`, since Keras 3.12
+    # takes no None among a layer's inputs.
+    finer_neighbors: tf.Tensor
 
 
 class Pyramid(FlexopsLayer):
@@ -39,7 +41,7 @@ class Pyramid(FlexopsLayer):
         # Far from the origin, dividing would round away the offsets between neighbours.
         # The middle of the order is no outlier.
         origin = tf.stop_gradient(group(positions, (_count(positions)[:, 0] - 1) // 2))
-        scales = [Scale((positions - origin) / length_scale, neighbors, None)]
+        scales = [Scale((positions - origin) / length_scale, neighbors, neighbors)]
         for _ in range(self.depth - 1):
             finer, positions = positions, self._thin(positions)
             lists = (self.search(clouds)[0] for clouds in (positions, [finer, positions]))

@@ -4,8 +4,7 @@
 
 #include <cuda_runtime.h>
 
-#include <string>
-
+#include "cc/kernels/common/cuda_status.cuh"
 #include "cc/kernels/common/gpu.h"
 #include "cc/kernels/common/status.h"
 #include "cc/kernels/common/types.h"
@@ -48,11 +47,6 @@ extern __shared__ __align__(16) unsigned char shared_memory[];
 template <typename T>
 FLEXOPS_DEVICE T& Shared() {
   return *reinterpret_cast<T*>(shared_memory);
-}
-
-inline Status CudaStatus(cudaError_t error) {
-  if (error == cudaSuccess) return {};
-  return {Status::Code::kDeviceError, std::string("CUDA failed: ") + cudaGetErrorString(error)};
 }
 
 inline cudaStream_t StreamOf(const Gpu& gpu) { return static_cast<cudaStream_t>(gpu.stream); }

@@ -59,6 +59,11 @@ void CheckReverse(Fault fault, Grid grid = {8, kThreads, kThreads * sizeof(int32
   }
 }
 
+void CheckRefused(cudaError_t error) {
+  emulator::refusal = error;
+  CheckReverse(Fault::kNone);
+}
+
 const Cases cases({
     {"sound", [] { CheckReverse(Fault::kNone); }},
     {"missing_barrier", [] { CheckReverse(Fault::kMissingBarrier); }},
@@ -73,6 +78,9 @@ const Cases cases({
     {"too_many_blocks", [] { CheckReverse(Fault::kNone, {int64_t{1} << 31, kThreads, 256}); }},
     {"too_many_threads", [] { CheckReverse(Fault::kNone, {1, 2048, 256}); }},
     {"too_much_shared", [] { CheckReverse(Fault::kNone, {1, kThreads, 49 << 10}); }},
+    {"other_card", [] { CheckRefused(cudaErrorNoKernelImageForDevice); }},
+    {"old_ptx_compiler", [] { CheckRefused(cudaErrorUnsupportedPtxVersion); }},
+    {"old_driver", [] { CheckRefused(cudaErrorInsufficientDriver); }},
 });
 
 }  // namespace

@@ -28,16 +28,43 @@ using emulator::gridDim;
 using emulator::threadIdx;
 
 using cudaStream_t = struct EmulatedStream*;
-enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorInvalidResourceHandle };
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorInvalidConfiguration,
+  cudaErrorInvalidResourceHandle,
+  cudaErrorNoKernelImageForDevice,
+  cudaErrorInvalidDeviceFunction,
+  cudaErrorUnsupportedPtxVersion,
+  cudaErrorJitCompilerNotFound,
+  cudaErrorJitCompilationDisabled,
+  cudaErrorInsufficientDriver,
+};
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 
 inline const char* cudaGetErrorString(cudaError_t error) {
-  constexpr const char* kMessages[] = {"no error", "invalid configuration argument",
-                                       "invalid resource handle"};
+  constexpr const char* kMessages[] = {
+      "no error",        "invalid configuration argument", "invalid resource handle",
+      "no kernel image", "invalid device function",        "unsupported PTX",
+      "no PTX compiler", "PTX compiler disabled",          "insufficient driver"};
   return kMessages[error];
 }
 
+// A build for two architectures, and a card that is neither.
+#define __CUDA_ARCH_LIST__ 800, 900
+enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
+inline cudaError_t cudaGetDevice(int* device) {
+  *device = 0;
+  return cudaSuccess;
+}
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+  *value = attribute == cudaDevAttrComputeCapabilityMajor ? 7 : 5;
+  return cudaSuccess;
+}
+
 namespace emulator {
+
+// Every launch fails with this, if it is an error.
+inline cudaError_t refusal = cudaSuccess;
 
 // Work on any other stream is refused.
 inline cudaStream_t TheStream() {
@@ -63,6 +90,7 @@ To BitCast(From from) {
 template <typename... Parameters>
 cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments,
                              size_t shared_bytes, cudaStream_t stream) {
+  if (emulator::refusal != cudaSuccess) return emulator::refusal;
   if (stream != emulator::TheStream()) return cudaErrorInvalidResourceHandle;
   const bool launched = emulator::Run(
       {grid.x, block.x, shared_bytes, (sizeof(Parameters) + ...)},
