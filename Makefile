@@ -12,7 +12,8 @@ PYTEST = $(BIN)/python -m pytest $(PARALLEL)
 TOOL = $(BIN)/python tools/toolchain.py
 BUILDIFIER = $$($(TOOL) buildifier)/bin/buildifier
 # What depends most on the versions of Keras, NumPy and the file libraries, and a call of every op.
-OLDEST_TESTS = tests/test_models.py tests/test_labeller.py tests/test_command.py
+OLDEST_TESTS = $(addprefix tests/test_,$(addsuffix .py,command models labeller stored_formats \
+  layers io io_las io_ply_pcd library raw_ops)) tests/test_xla.py::test_results_and_gradients_agree
 # pip compiles no bytecode here, so Python must, or each import of TensorFlow takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 

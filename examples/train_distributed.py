@@ -48,7 +48,7 @@ def main() -> None:
     strategy = tf.distribute.MultiWorkerMirroredStrategy()  # before any other op runs
     keras.utils.set_random_seed(0)
     with strategy.scope():
-        model = fx.models.FlexSegmenter(2)
+        model = fx.models.FlexSegmenter(2, widths=(16, 32))
         model.build([(None, None, 3), (None, None, 1)])
         optimizer = keras.optimizers.SGD(0.01, momentum=0.9)
         optimizer.build(model.trainable_variables)
@@ -63,7 +63,7 @@ def main() -> None:
         optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
         return loss
 
-    @tf.function
+    @tf.function(autograph=False)
     def train_on(batch: tuple[tf.Tensor, ...]) -> tf.Tensor:
         return strategy.reduce("sum", strategy.run(step, batch), axis=None)
 

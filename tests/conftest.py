@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 from pathlib import Path
 
@@ -24,9 +25,17 @@ collect_ignore = [file for name, file in _FILES_OF.items() if name in ABSENT]
 def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        names = [parameters[name] for name in ("backend", "simd_level") if name in parameters]
+        names = [
+            parameters[name] for name in ("backend", "device", "simd_level") if name in parameters
+        ]
         names += [name for name, file in _FILES_OF.items() if item.path.match(file)]
         item.user_properties += [("backend", name) for name in names]
+
+
+def pytest_collection_finish():
+    # Tracing makes many objects, and each collection would walk all of TensorFlow's too.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -46,10 +55,21 @@ def _on_gpu():
         yield
 
 
+def _on(backend, monkeypatch):
+    return _on_gpu() if backend == "gpu" else _on_cpu(backend, monkeypatch)
+
+
 @pytest.fixture(params=present(*SIMD_LEVELS, "gpu"))
 def backend(request, monkeypatch):
     """Runs a test on each implementation of the kernels."""
-    with _on_gpu() if request.param == "gpu" else _on_cpu(request.param, monkeypatch):
+    with _on(request.param, monkeypatch):
+        yield request.param
+
+
+@pytest.fixture(params=present(*SIMD_LEVELS)[-1:] + present("gpu"))
+def device(request, monkeypatch):
+    """Runs a test once on each kind of device, for what lies above the kernels, such as graphs."""
+    with _on(request.param, monkeypatch):
         yield request.param
 
 

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import tensorflow as tf
 
-import tf_flexops as fx
+from tests.backends import present
 from tests.cases import CASES
 from tests.helpers import SIMD_LEVELS, normal, with_gradients
 
@@ -27,12 +27,8 @@ def main(threads):
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf.config.set_visible_devices([], "GPU")
     digests = {}
-    for level in SIMD_LEVELS:
+    for level in present(*SIMD_LEVELS):
         os.environ["FLEXOPS_SIMD"] = level
-        try:
-            fx.simd_level()
-        except ValueError:
-            continue
         digests[level] = {name: digest(name) for name in CASES}
     print(json.dumps(digests))
 

@@ -20,7 +20,7 @@ def farthest_point_sample(points, count):
 
 
 def voxel_of_each_point(points, size):
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         cells = np.floor(points / points.dtype.type(size))
     numbers = {}
     pairs = zip(map(tuple, cells.tolist()), references.is_real(points), strict=True)

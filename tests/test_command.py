@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import warnings
+from functools import partial
 
 import keras
 import laspy
@@ -21,7 +22,7 @@ from tensorflow.python.framework import config as tf_config
 import flexops_command
 import tf_flexops as fx
 from tests.helpers import ROOT
-from tf_flexops.cli import devices, training
+from tf_flexops.cli import dataset, devices, training
 
 MAP_ORIGIN = np.array([770_500.0, 6_277_500.0, 100.0])
 GROUND, TREE, BUILDING, UNKNOWN = 2, 5, 40, 64
@@ -88,6 +89,12 @@ def here(folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
     capsys.readouterr()
     return folder
+
+
+@pytest.fixture
+def small_network(monkeypatch):
+    """Most of a short run goes into tracing, which takes longer with each scale."""
+    monkeypatch.setattr(dataset, "FlexSegmenter", partial(dataset.FlexSegmenter, widths=(8, 8)))
 
 
 def test_help_and_version_do_not_load_tensorflow():
@@ -173,6 +180,7 @@ def test_info(here, capsys):
     assert all(word in text for word in (tf.__version__, "CPU:0", fx.simd_level(), "CUDA"))
 
 
+@pytest.mark.usefixtures("small_network")
 def test_a_seed_and_steps_fix_the_model_and_validate_takes_several_files(here, capsys):
     for name in ("first", "second"):
         line = f"train b.LAZ --validate a.las new.las --steps 2 --seed 3 --out {name}.keras"
@@ -187,6 +195,7 @@ def test_a_seed_and_steps_fix_the_model_and_validate_takes_several_files(here, c
 
 
 @pytest.mark.parametrize(("limit", "expected"), [("--steps 2", True), ("--minutes 1", False)])
+@pytest.mark.usefixtures("small_network")
 def test_steps_turn_on_op_determinism(here, monkeypatch, limit, expected):
     seen = []
 
@@ -203,10 +212,11 @@ def test_steps_turn_on_op_determinism(here, monkeypatch, limit, expected):
     "line",
     [
         "train b.LAZ --steps 1 --out device.keras",
-        "predict model.keras b.LAZ --out device.laz",
+        "predict model.keras empty.las --out device.laz",
         "info",
     ],
 )
+@pytest.mark.usefixtures("small_network")
 def test_the_device_is_named_and_an_idle_gpu_is_a_warning(here, capsys, monkeypatch, line):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(devices, "has_nvidia_driver", lambda: True)
@@ -258,8 +268,30 @@ def test_a_mistake_is_one_line_and_changes_no_file(here, capsys, line):
     assert {path: path.stat().st_mtime_ns for path in here.iterdir()} == files
 
 
+# The command is still the first to import TensorFlow.
+WITH_A_SMALL_NETWORK = f"""
+import functools, sys
+sys.path.insert(0, {str(ROOT)!r})
+import flexops_command
+def commands(load=flexops_command._commands):
+    module = load()
+    module.dataset.FlexSegmenter = functools.partial(module.dataset.FlexSegmenter, widths=(8,))
+    return module
+flexops_command._commands = commands
+sys.exit(flexops_command.run())
+"""
+
+
 def test_ctrl_c_keeps_the_best_model_and_tensorflow_is_silent(here):
-    command = [*COMMAND, "train", "a.las", "--out", "stopped.keras"]
+    command = [
+        sys.executable,
+        "-c",
+        WITH_A_SMALL_NETWORK,
+        "train",
+        "a.las",
+        "--out",
+        "stopped.keras",
+    ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=ENVIRONMENT, **pipes) as process:
         next(line for line in process.stdout if "validation IoU" in line)
@@ -274,6 +306,7 @@ def test_ctrl_c_keeps_the_best_model_and_tensorflow_is_silent(here):
     assert keras.saving.load_model("stopped.keras").classes == (GROUND, TREE, BUILDING, UNKNOWN)
 
 
+@pytest.mark.usefixtures("small_network")
 def test_demo(tmp_path, capsys):
     assert call(f"demo --minutes 0.01 --out {tmp_path}") == 0
     assert "generated scenes" in capsys.readouterr().out

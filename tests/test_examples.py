@@ -78,7 +78,7 @@ def test_two_workers_make_the_update_of_one_on_the_joint_batch(tmp_path):
     assert_allclose(np.float64(losses), np.float64([losses[-1]] * 3), atol=2e-5)
 
     keras.utils.set_random_seed(0)
-    untrained = fx.models.FlexSegmenter(2)
+    untrained = fx.models.FlexSegmenter(2, widths=(16, 32))
     untrained.build([(None, None, 3), (None, None, 1)])
     one, two = (keras.saving.load_model(tmp_path / f"{name}.keras") for name in ("one", "two"))
     for before, left, right in zip(*(m.get_weights() for m in (untrained, one, two)), strict=True):

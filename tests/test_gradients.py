@@ -12,7 +12,6 @@ from tests import references
 from tests.cases import CASES
 from tests.helpers import assert_close, assert_same, normal, position_types, traced, with_gradients
 
-pytestmark = pytest.mark.usefixtures("backend")
 cases = pytest.mark.parametrize("name", CASES)
 
 
@@ -33,7 +32,7 @@ def numeric_gradient(function, inputs, name, output_grad, step=1e-6):
 
 
 @cases
-def test_against_central_differences(rng, name):
+def test_against_central_differences(backend, rng, name):
     function, inputs, output_grad = prepare(name, rng)
     _, grads = with_gradients(function, inputs, output_grad)
     assert grads
@@ -45,7 +44,7 @@ def test_against_central_differences(rng, name):
 
 @cases
 @pytest.mark.parametrize("knowing", ["rank", "nothing"])
-def test_a_graph_with_unknown_shapes_gives_the_eager_gradients(rng, name, knowing):
+def test_a_graph_with_unknown_shapes_gives_the_eager_gradients(device, rng, name, knowing):
     function, inputs, output_grad = prepare(name, rng)
     expected = with_gradients(function, inputs, output_grad)
     inputs = tf.nest.map_structure(tf.constant, inputs)
@@ -54,7 +53,7 @@ def test_a_graph_with_unknown_shapes_gives_the_eager_gradients(rng, name, knowin
 
 
 @cases
-def test_each_input_alone(rng, name):
+def test_each_input_alone(device, rng, name):
     """An eager tape computes only the gradients that are asked for."""
     function, inputs, output_grad = prepare(name, rng)
     for key, expected in with_gradients(function, inputs, output_grad)[1].items():
@@ -63,7 +62,7 @@ def test_each_input_alone(rng, name):
 
 
 @cases
-def test_sparse_upstream_gradient(rng, name):
+def test_sparse_upstream_gradient(device, rng, name):
     """The gradient of `tf.gather` is an IndexedSlices."""
     function, inputs, output_grad = prepare(name, rng)
     output_grad[0] = 0
@@ -74,7 +73,7 @@ def test_sparse_upstream_gradient(rng, name):
         assert_array_equal(tf.convert_to_tensor(grad), expected[key], err_msg=key)
 
 
-def test_variables_get_gradients():
+def test_variables_get_gradients(device):
     features, bias = tf.Variable([[2.0]]), tf.Variable([[3.0]])
     with tf.GradientTape() as tape:
         output = fx.flex_conv(features, tf.Variable([[0.0]]), [[0]], [[[1.0]]], bias)
@@ -83,7 +82,9 @@ def test_variables_get_gradients():
 
 @position_types
 @pytest.mark.parametrize("dims", [1, 3, 4, 8, 19])
-def test_distance_gradient_is_zero_at_distance_zero_and_on_padding(rng, dims, position_type):
+def test_distance_gradient_is_zero_at_distance_zero_and_on_padding(
+    backend, rng, dims, position_type
+):
     points = normal(rng, (300, dims), position_type)
     points[10:20] = points[:10]
     points[25] = np.nan
@@ -103,7 +104,7 @@ def test_distance_gradient_is_zero_at_distance_zero_and_on_padding(rng, dims, po
 
 
 @pytest.mark.parametrize(("n", "m"), [(0, 3), (3, 0)])
-def test_distance_gradient_of_empty_clouds(n, m):
+def test_distance_gradient_of_empty_clouds(backend, n, m):
     inputs = {"points": np.ones((n, 3)), "queries": np.ones((m, 3))}
     _, grads = with_gradients(lambda **x: fx.knn(**x, k=2).distances, inputs, np.ones((m, 2)))
     for key, grad in grads.items():

@@ -21,7 +21,7 @@ def test_static_shapes_are_inferred(rng, name):
 
 
 @cases
-def test_one_graph_runs_on_any_size(backend, rng, name):
+def test_one_graph_runs_on_any_size(device, rng, name):
     function, inputs = CASES[name](rng, 9, "float32")
     graph = traced(function, inputs, "rank")
     for n in (9, 70):

@@ -115,7 +115,10 @@ def test_fit_learns_shapes(kind, policy, rng):
     labels[rng.random(labels.shape) < 0.2] = -1
     model = small(kind)
     model.compile(keras.optimizers.Adam(0.01), cross_entropy, metrics=["accuracy"])
-    history = model.fit([positions, 0 * features + 1], labels, 8, 25, verbose=0).history
+    # One endless dataset, since Keras starts a new iterator over arrays for each epoch.
+    batches = tf.data.Dataset.from_tensor_slices(((positions, 0 * features + 1), labels))
+    batches = batches.shuffle(32, seed=0).batch(8, drop_remainder=True).repeat()
+    history = model.fit(batches, epochs=25, steps_per_epoch=4, shuffle=False, verbose=0).history
     assert history["accuracy"][-1] > 0.95
     assert history["loss"][-1] < history["loss"][0] / 3
 

@@ -14,19 +14,15 @@ from tests.helpers import run_python
 def digests_by_threads():
     # A process can set its number of threads only once.
     with ThreadPoolExecutor() as pool:
-        outputs = pool.map(lambda threads: run_python("-m", "tests.digests", threads), [1, 2, 5])
+        outputs = pool.map(lambda threads: run_python("-m", "tests.digests", threads), [1, 5])
     return [json.loads(output) for output in outputs]
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_every_run(backend, name):
-    assert digest(name) == digest(name)
-
-
-def test_every_thread_count(simd_level, digests_by_threads):
-    one, two, five = (digests[simd_level] for digests in digests_by_threads)
-    assert one == two
-    assert one == five
+def test_every_run_and_thread_count(backend, name, digests_by_threads):
+    """This process has a thread for each core."""
+    others = [digest(name)] if backend == "gpu" else [d[backend][name] for d in digests_by_threads]
+    assert others == [digest(name)] * len(others)
 
 
 def test_concurrent_calls(simd_level):

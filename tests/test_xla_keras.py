@@ -128,10 +128,11 @@ def test_layers_made_in_build_beside_a_gpu_get_an_error_whose_advice_works(monke
     model = MadeInBuild()
     model.compile("sgd", "mse")
     assert model.jit_compile is True  # Keras has seen none of our layers
-    batch = tf.ones((2, 24, 3)), tf.ones((2, 24, 2))
+    model.build((2, 24, 3))
     advice = r"Pass jit_compile=False to model\.compile.* make them in __init__, not in build"
     with pytest.raises(ValueError, match=advice):
-        custom_calls(jit(model.train_step), batch, platform_name="GPU")
+        # Without a card, XLA lowers only a function that has no variables.
+        custom_calls(jit(model.search), tf.TensorSpec((2, 24, 3)), platform_name="GPU")
     assert np.all(np.isfinite(_fit(MadeInBuild(), jit_compile=False)[0]))
 
 
