@@ -12,8 +12,9 @@ PYTEST = $(BIN)/python -m pytest $(PARALLEL)
 TOOL = $(BIN)/python tools/toolchain.py
 BUILDIFIER = $$($(TOOL) buildifier)/bin/buildifier
 # What depends most on the versions of Keras, NumPy and the file libraries, and a call of every op.
-OLDEST_TESTS = $(addprefix tests/test_,$(addsuffix .py,command models labeller stored_formats \
-  layers io io_las io_ply_pcd library raw_ops)) tests/test_xla.py::test_results_and_gradients_agree
+OLDEST_TESTS = tests/test_command.py::test_predict_changes_only_the_classes_and_evaluate_agrees \
+  $(patsubst %,tests/test_%.py,models labeller stored_formats layers io io_las io_ply_pcd library \
+  raw_ops) tests/test_xla.py::test_results_and_gradients_agree
 # pip compiles no bytecode here, so Python must, or each import of TensorFlow takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -82,7 +83,7 @@ format: $(VENV)/.lint
 	$(BUILDIFIER) -lint=fix $(BAZEL_SOURCES)
 
 clean:
-	if [ -x build/bin/bazel ]; then build/bin/bazel clean --expunge; fi
+	-[ ! -x build/bin/bazel ] || build/bin/bazel clean --expunge
 	rm -rf build dist out .bazelrc.configured tf_flexops/*.so tf_flexops/cuda_failure.txt
 
 # Dependency groups need pip 25.1.
@@ -101,9 +102,12 @@ $(VENV)/tensorflow-cpu: $(VENV)/.demo
 	touch $@
 
 # Python 3.10 and the lowest version of all that we declare, with tensorflow-cpu.
-$(OLDEST)/.installed: pyproject.toml tools/dependencies.txt | $(VENV)/.packaging
+$(OLDEST)/.installed: pyproject.toml tools/dependencies.txt $(OLDEST)/bin/python
 	$(BIN)/uv venv --quiet --clear --python $$($(TOOL) oldest-python)/bin/python $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
 	  --requirements tools/dependencies.txt --group cli --group runner \
 	  'tensorflow-cpu==$(TENSORFLOW).*'
 	touch $@
+
+# A link into the cache, which may have been deleted.
+$(OLDEST)/bin/python: | $(VENV)/.packaging ;

@@ -1,5 +1,6 @@
 """What the command says about its device. The GPU and its driver are mocks."""
 
+import runpy
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 import tf_flexops as fx
 from tests.helpers import ROOT, tool_output
 from tests.xla_helpers import GPU
+from tf_flexops import _idle_gpu
 from tf_flexops.cli import commands, devices
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -18,11 +20,13 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 def machine(monkeypatch):
     def pretend(*, driver=True, gpu=False, kernels=True, cuda_tensorflow=True):
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        monkeypatch.setattr(devices, "has_nvidia_driver", lambda: driver)
+        for module in (devices, _idle_gpu):
+            monkeypatch.setattr(module, "has_nvidia_driver", lambda: driver)
         monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [GPU] * gpu)
         details = {"device_name": "Tesla P100"}
         monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: details)
-        monkeypatch.setattr(fx, "built_with_cuda", lambda: kernels)
+        for module in (fx, _idle_gpu):
+            monkeypatch.setattr(module, "built_with_cuda", lambda: kernels)
         monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: cuda_tensorflow)
 
     return pretend
@@ -78,6 +82,26 @@ def test_a_card_without_kernels_stops_the_work_but_not_info(machine, monkeypatch
     with pytest.warns(UserWarning, match=message):
         commands.info()
     assert "Device in use:   none\n" in capsys.readouterr().out
+
+
+def test_importing_a_cpu_build_beside_a_driver_warns(machine, monkeypatch, tmp_path):
+    machine(kernels=False)
+    with pytest.warns(UserWarning, match=r"for the CPU only\. Install .* FLEXOPS_CUDA=1"):
+        runpy.run_path(fx.__file__)
+    monkeypatch.setattr(_idle_gpu, "_CUDA_FAILURE", tmp_path / "note")
+    (tmp_path / "note").write_text("No toolkit.")
+    with pytest.warns(UserWarning, match="tried CUDA and failed: No toolkit"):
+        runpy.run_path(fx.__file__)
+
+
+@pytest.mark.parametrize(
+    ("driver", "kernels", "visible"), [(False, False, "0"), (True, True, "0"), (True, False, "-1")]
+)
+def test_importing_is_otherwise_silent(machine, monkeypatch, recwarn, driver, kernels, visible):
+    machine(driver=driver, kernels=kernels)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    runpy.run_path(fx.__file__)
+    assert not recwarn
 
 
 def test_the_driver_is_found_by_its_library(tmp_path, monkeypatch):

@@ -35,14 +35,6 @@ def test_a_missing_library_is_an_import_error(tmp_path):
         runpy.run_path(shutil.copy(_library.__file__, tmp_path))
 
 
-def test_a_build_that_gave_up_on_cuda_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(tf, "load_op_library", lambda path: None)
-    (tmp_path / Path(fx.library_path()).name).touch()
-    (tmp_path / "cuda_failure.txt").write_text("No toolkit.")
-    with pytest.warns(UserWarning, match="for the CPU only.* No toolkit. .*FLEXOPS_CUDA=1"):
-        runpy.run_path(shutil.copy(_library.__file__, tmp_path))
-
-
 def test_a_level_can_be_forced(simd_level):
     assert fx.simd_level() == simd_level
 

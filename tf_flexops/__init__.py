@@ -3,7 +3,7 @@
 from tf_flexops import _backend  # noqa: F401
 
 # isort: split
-from tf_flexops import compat, io, layers, models
+from tf_flexops import _idle_gpu, compat, io, layers, models
 from tf_flexops._library import built_with_cuda, library_path, simd_level
 from tf_flexops._version import __version__ as __version__
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
@@ -19,6 +19,8 @@ from tf_flexops.ops.resize import resize
 from tf_flexops.ops.sampling import farthest_point_sample, inverse_density_sample
 from tf_flexops.ops.search import Neighbors, knn
 from tf_flexops.ops.voxels import Voxels, voxel_downsample
+
+_idle_gpu.warn_of_missing_kernels()
 
 __all__ = [
     "Neighbors",

@@ -1,7 +1,6 @@
 """Loads the compiled op library."""
 
 import ctypes
-import warnings
 from pathlib import Path
 
 import tensorflow as tf
@@ -33,20 +32,7 @@ def _find() -> Path:
     return built[minor_version]
 
 
-def _repeat_the_warning_of_the_build() -> None:
-    """pip shows nothing of a build that succeeds."""
-    note = Path(__file__).with_name("cuda_failure.txt")
-    if note.exists():
-        warnings.warn(
-            "tf_flexops was built for the CPU only, though there was an NVIDIA driver. With CUDA, "
-            f"the build said: {note.read_text('utf-8')} Install it again with FLEXOPS_CUDA=1 to "
-            "see the whole error, or with FLEXOPS_CUDA=0 to end this warning.",
-            stacklevel=2,
-        )
-
-
 _PATH = _find()
-_repeat_the_warning_of_the_build()
 raw_ops = tf.load_op_library(str(_PATH))
 
 

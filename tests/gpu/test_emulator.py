@@ -52,7 +52,8 @@ def test_a_fault_is_caught(fault, report):
 @pytest.mark.parametrize(
     ("cause", "advice"),
     [
-        ("other_card", "built for sm_80 sm_90, but not .* FLEXOPS_CUDA_ARCHS=75 "),
+        ("other_card", "built for sm_80 sm_90, but this card is sm_75.* FLEXOPS_CUDA_ARCHS=75 "),
+        ("old_card", "is sm_61, and tf_flexops needs sm_70 or later. Use a newer card, or"),
         ("old_ptx_compiler", "FLEXOPS_CUDA_ARCHS=75 .* newer NVIDIA driver"),
         ("old_driver", "insufficient driver. Use a newer NVIDIA driver"),
     ],

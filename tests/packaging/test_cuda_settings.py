@@ -4,6 +4,8 @@ import importlib
 
 import pytest
 
+from tf_flexops import _idle_gpu
+
 CUDA_12_9 = {50, 61, 70, 75, 80, 86, 89, 90, 100, 120}
 
 
@@ -62,6 +64,25 @@ def test_detected_cuda_that_does_not_compile_gives_a_cpu_build(cuda, capsys):
     commands, failure = attempt(cuda, fails=bool)
     assert ([*map(bool, commands)], failure) == ([True, False], "It broke.")
     assert "It broke. Trying again without CUDA" in capsys.readouterr().err
+
+
+def test_the_package_records_a_fallback_until_a_build_succeeds(cuda, monkeypatch, tmp_path):
+    build = importlib.import_module("build_library")
+    settings = {"FLEXOPS_TF_VERSION": "2.22.0"}
+    monkeypatch.setattr(build.configure, "cpu_settings", lambda: settings)
+    (tmp_path / "bazel-bin").mkdir()
+    (tmp_path / "bazel-bin" / "libflexops_tf2.22.so").touch()
+
+    def files_after(bazel):
+        monkeypatch.setattr(build.configure, "bazel_command", lambda: ["sh", "-c", bazel])
+        build.build(build.Workspace(tmp_path, tmp_path / "output"), tmp_path / "package", None)
+        return {path.name: path.read_text() for path in (tmp_path / "package").iterdir()}
+
+    assert files_after("! grep -q bin/nvcc .bazelrc.configured") == {
+        "libflexops_tf2.22.so": "",
+        _idle_gpu._CUDA_FAILURE.name: "Compiling the op library failed.",
+    }
+    assert files_after("true") == {"libflexops_tf2.22.so": ""}
 
 
 def test_detected_cuda_that_does_not_run_gives_a_cpu_build(cuda, tmp_path):

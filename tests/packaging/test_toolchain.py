@@ -28,11 +28,11 @@ def test_a_python_without_pip_is_told_what_to_install(toolchain, monkeypatch):
         toolchain.fetch("highway")
 
 
-def test_a_failed_fetch_names_the_channel_and_is_tried_again(toolchain, monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: True)
+def test_a_failed_fetch_names_the_channel_and_is_tried_again(toolchain, capfd):
     for _ in range(2):
         with pytest.raises(SystemExit, match=r"highway from file:.*FLEXOPS_CONDA_CHANNEL"):
             toolchain.fetch("highway")
+        assert "/channel" in capfd.readouterr().err  # rattler's own account
 
 
 @pytest.mark.parametrize(("name", "cause"), [("my cache", "a space"), ("file/x", "Not a dir")])

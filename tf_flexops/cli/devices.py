@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import tf_flexops as fx
 from tf_flexops._driver import has_nvidia_driver
+from tf_flexops._idle_gpu import REINSTALL, gpus_are_hidden
 
 
 def describe() -> str:
@@ -17,13 +18,12 @@ def describe() -> str:
     """
     gpus = tf.config.get_visible_devices("GPU")
     if not gpus:
-        hidden_by = os.environ.get("CUDA_VISIBLE_DEVICES")
-        if hidden_by in ("", "-1"):
+        if gpus_are_hidden():
             return f"CPU ({fx.simd_level()}), since CUDA_VISIBLE_DEVICES hides every GPU"
         if has_nvidia_driver():
             warnings.warn(
                 "this machine has an NVIDIA driver, but TensorFlow sees no GPU, so the CPU does "
-                f"the work. {_advice_for_an_unseen_gpu(hidden_by)}",
+                f"the work. {_advice_for_an_unseen_gpu()}",
                 stacklevel=2,
             )
         return f"CPU ({fx.simd_level()})"
@@ -31,7 +31,7 @@ def describe() -> str:
     if not fx.built_with_cuda():
         warnings.warn(
             f"TensorFlow sees a GPU ({card}), but tf_flexops was built without CUDA, so the CPU "
-            "does most of the work. Install tf_flexops again with FLEXOPS_CUDA=1.",
+            f"does most of the work. {REINSTALL}",
             stacklevel=2,
         )
         return f"CPU ({fx.simd_level()}), with GPU:0 ({card}) for TensorFlow's own ops only"
@@ -42,14 +42,14 @@ def describe() -> str:
     return f"GPU:0 ({card})"
 
 
-def _advice_for_an_unseen_gpu(hidden_by: str | None) -> str:
+def _advice_for_an_unseen_gpu() -> str:
     version = ".".join(tf.__version__.split(".")[:2])
     install = f"pip install 'tensorflow[and-cuda]=={version}.*'"
     if not tf.test.is_built_with_cuda():
         return f"This TensorFlow has no GPU support: uninstall tensorflow-cpu, and run {install}."
     check = "nvidia-smi lists a card"
-    if hidden_by:
-        check = f"CUDA_VISIBLE_DEVICES={hidden_by} names a card that nvidia-smi lists"
+    if chosen := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        check = f"CUDA_VISIBLE_DEVICES={chosen} names a card that nvidia-smi lists"
     return (
         f"TensorFlow needs its CUDA libraries, which come with the extra [cuda] or with {install}. "
         f"If it has them, check that {check}; TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's reason."

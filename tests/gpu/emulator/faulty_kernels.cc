@@ -59,7 +59,8 @@ void CheckReverse(Fault fault, Grid grid = {8, kThreads, kThreads * sizeof(int32
   }
 }
 
-void CheckRefused(cudaError_t error) {
+void CheckRefused(cudaError_t error, int architecture = 75) {
+  emulator::architecture = architecture;
   emulator::refusal = error;
   CheckReverse(Fault::kNone);
 }
@@ -79,6 +80,7 @@ const Cases cases({
     {"too_many_threads", [] { CheckReverse(Fault::kNone, {1, 2048, 256}); }},
     {"too_much_shared", [] { CheckReverse(Fault::kNone, {1, kThreads, 49 << 10}); }},
     {"other_card", [] { CheckRefused(cudaErrorNoKernelImageForDevice); }},
+    {"old_card", [] { CheckRefused(cudaErrorNoKernelImageForDevice, 61); }},
     {"old_ptx_compiler", [] { CheckRefused(cudaErrorUnsupportedPtxVersion); }},
     {"old_driver", [] { CheckRefused(cudaErrorInsufficientDriver); }},
 });

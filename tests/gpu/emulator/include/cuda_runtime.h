@@ -51,13 +51,17 @@ inline const char* cudaGetErrorString(cudaError_t error) {
 
 // A build for two architectures, and a card that is neither.
 #define __CUDA_ARCH_LIST__ 800, 900
+namespace emulator {
+inline int architecture = 75;
+}
 enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
 inline cudaError_t cudaGetDevice(int* device) {
   *device = 0;
   return cudaSuccess;
 }
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
-  *value = attribute == cudaDevAttrComputeCapabilityMajor ? 7 : 5;
+  *value = attribute == cudaDevAttrComputeCapabilityMajor ? emulator::architecture / 10
+                                                          : emulator::architecture % 10;
   return cudaSuccess;
 }
 
