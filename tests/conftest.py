@@ -38,7 +38,9 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
-def pytest_terminal_summary(terminalreporter):
+def pytest_terminal_summary(terminalreporter, config):
+    # Drops what TensorFlow logged while it loaded, which pytest would print after the result.
+    config.pluginmanager.getplugin("capturemanager").read_global_capture()
     summarize(terminalreporter, ABSENT)
 
 
