@@ -29,15 +29,16 @@ def attempt(step: Callable[[dict[str, str]], None]) -> str | None:
     choice = os.environ.get("FLEXOPS_CUDA", "")
     if choice not in ("", "0", "1"):
         raise BuildError(f"FLEXOPS_CUDA must be 1 or 0, got {choice!r}.")
-    if choice == "0" or not (choice or has_driver()):
+    # Whoever names a toolkit or a card has asked for CUDA too.
+    asked = choice or os.environ.get("FLEXOPS_CUDA_HOME") or os.environ.get("FLEXOPS_CUDA_ARCHS")
+    if choice == "0" or not (asked or has_driver()):
         step(WITHOUT_CUDA)
         return None
     try:
         step(with_cuda())
         return None
     except BuildError as error:
-        # Whoever names a toolkit or a card has asked for CUDA too.
-        if choice or os.environ.get("FLEXOPS_CUDA_HOME") or os.environ.get("FLEXOPS_CUDA_ARCHS"):
+        if asked:
             raise
         print(f"WARNING: {error} Trying again without CUDA, for the CPU only.", file=sys.stderr)
         step(WITHOUT_CUDA)

@@ -92,12 +92,20 @@ def test_detected_cuda_that_does_not_run_gives_a_cpu_build(cuda, tmp_path):
     assert "nvcc does not run" in failure
 
 
+@pytest.mark.parametrize("driver", [True, False])
 @pytest.mark.parametrize("name", ["FLEXOPS_CUDA", "FLEXOPS_CUDA_ARCHS", "FLEXOPS_CUDA_HOME"])
-def test_cuda_that_was_asked_for_is_never_given_up(cuda, monkeypatch, tmp_path, name):
+def test_cuda_that_was_asked_for_is_never_given_up(cuda, monkeypatch, tmp_path, name, driver):
+    monkeypatch.setattr(cuda, "has_driver", lambda: driver)
     values = {"FLEXOPS_CUDA": "1", "FLEXOPS_CUDA_ARCHS": "90"}
     monkeypatch.setenv(name, values.get(name, str(tmp_path / "cuda")))
     with pytest.raises(SystemExit, match="It broke"):
         attempt(cuda, fails=bool)
+
+
+def test_turning_cuda_off_outweighs_a_named_card(cuda, monkeypatch):
+    monkeypatch.setenv("FLEXOPS_CUDA", "0")
+    monkeypatch.setenv("FLEXOPS_CUDA_ARCHS", "90")
+    assert attempt(cuda) == ([""], None)
 
 
 def test_a_failure_that_is_not_cudas_stays_one(cuda):
