@@ -12,12 +12,13 @@ void Types() {
   CheckRandom<T, float>({1, 20, 25, 6}, {5, 6, 4}, /*holes=*/true);
 }
 
-// Either side of a quad, a slice and a tile.
+// Either side of a quad, a step and a tile.
 void Channels() {
   for (ConvSizes sizes : {ConvSizes{3, 1, 1}, {3, 3, 32}, {3, 16, 64}, {3, 17, 65}, {3, 50, 70}}) {
-    CheckRandom<float, float>({1, 65, 64, 4}, sizes);
+    CheckRandom<float, float>({1, 129, 64, 4}, sizes);
   }
   CheckRandom<double, float>({1, 33, 32, 4}, {3, 9, 33});
+  CheckRandom<Float16, float>({1, 129, 64, 4}, {3, 36, 70}, /*holes=*/true);
 }
 
 void Dimensions() {
@@ -38,10 +39,11 @@ void EveryPointSharesOneNeighbor() {
   CheckAll<float, float>(trial, Dense(sizes, trial.Input(indices)), {3, 4, 4});
 }
 
-// More row tiles than the weight gradient has parts.
+// On the emulator, these rows make several bands, and the second call several parts in each.
 void ManyRows() {
   Trial trial;
-  CheckConvolution<double, float>(trial, RandomGraph(trial, {1, 1100, 50, 2}), {31, 64, 1});
+  CheckConvolution<double, float>(trial, RandomGraph(trial, {1, 100, 50, 2}), {31, 64, 1});
+  CheckConvolution<float, float>(trial, RandomGraph(trial, {3, 1501, 50, 2}), {3, 4, 5});
 }
 
 void GroupWidths() {
@@ -88,6 +90,19 @@ void BadSplitsStayInBounds() {
   }
 }
 
+void TooManyWeightsAreRefused() {
+  Trial trial;
+  trial.RunOnGpu([](const Gpu& gpu) {
+    const Lists lists = {"neighbors", 1, 1, 1, nullptr, 0, false, 0, nullptr};
+    const Terms<float> terms = {lists, 3, 1 << 15, nullptr, {}, {}};
+    const Status status = FlexConvWeightGrad<Gpu, float>()(gpu, {terms, 1 << 14, {}, {}, {}});
+    if (status.message.find("fewer than 2^31 weights") == std::string::npos) {
+      throw std::runtime_error("no refusal: " + status.message);
+    }
+    return Status();
+  });
+}
+
 // Results that are not empty, from inputs that are.
 void EmptyInputs() {
   for (GraphSizes sizes : {GraphSizes{0, 4, 4, 2}, {2, 0, 5, 3}, {2, 5, 0, 3}, {2, 5, 5, 0}}) {
@@ -115,6 +130,7 @@ const Cases cases({
     {"lists_many_rows", ManyRows},
     {"lists_bad_indices", BadIndicesAreSkipped},
     {"lists_bad_splits", BadSplitsStayInBounds},
+    {"lists_too_many_weights", TooManyWeightsAreRefused},
     {"group_widths", GroupWidths},
     {"empty_inputs", EmptyInputs},
     {"empty_results", EmptyResults},

@@ -72,6 +72,12 @@ Status Launch(const Gpu& gpu, void (*kernel)(Parameters...), Grid grid,
                                      StreamOf(gpu)));
 }
 
+// Calls use(flag) with the flag as a type, to choose among a template's instances.
+template <typename Use>
+Status WithFlag(bool flag, Use use) {
+  return flag ? use(std::true_type()) : use(std::false_type());
+}
+
 constexpr int kForEachThreads = 256;
 
 // Without the second bound, ptxas spills registers to fit more blocks.

@@ -23,6 +23,10 @@ FLEXOPS_DEVICE T Widen(T value) {
 }
 FLEXOPS_DEVICE float Widen(Float16 value) { return __half2float(__ushort_as_half(value.bits)); }
 FLEXOPS_DEVICE float Widen(BFloat16 value) { return __uint_as_float(uint32_t{value.bits} << 16); }
+template <typename T, typename A = decltype(Widen(T()))>
+FLEXOPS_DEVICE Quad<A> Widen(Quad<T> quad) {
+  return {{Widen(quad[0]), Widen(quad[1]), Widen(quad[2]), Widen(quad[3])}};
+}
 
 template <typename T, typename A>
 FLEXOPS_DEVICE T Narrow(A value) {
@@ -40,9 +44,9 @@ FLEXOPS_DEVICE bool IsWholeQuad(const T* values, int64_t count) {
   return count >= 4 && reinterpret_cast<uintptr_t>(values) % alignof(Quad<T>) == 0;
 }
 
-// The first `count` values (none, if it is negative), widened; the others are 0.
-template <typename T, typename A = decltype(Widen(T()))>
-FLEXOPS_DEVICE Quad<A> LoadQuad(const T* values, int count, bool whole) {
+// The first `count` values (none, if it is negative); the others are 0.
+template <typename T>
+FLEXOPS_DEVICE Quad<T> LoadStored(const T* values, int count, bool whole) {
   Quad<T> stored = {};
   if (whole) {
     stored = *reinterpret_cast<const Quad<T>*>(values);
@@ -52,16 +56,26 @@ FLEXOPS_DEVICE Quad<A> LoadQuad(const T* values, int count, bool whole) {
       if (i < count) stored[i] = values[i];
     }
   }
-  return {{Widen(stored[0]), Widen(stored[1]), Widen(stored[2]), Widen(stored[3])}};
+  return stored;
 }
 
+// Likewise, widened.
 template <typename T>
 FLEXOPS_DEVICE auto LoadQuad(const T* values, int64_t count) {
-  return LoadQuad(values, Min<int64_t>(Max<int64_t>(count, 0), 4), IsWholeQuad(values, count));
+  return Widen(
+      LoadStored(values, Min<int64_t>(Max<int64_t>(count, 0), 4), IsWholeQuad(values, count)));
 }
 
-// The same four columns of any row of a matrix, with the alignment decided once.
+// Whether every row of a matrix is made of aligned quads, and its length in bytes fits 32 bits.
 template <typename T>
+bool HasWholeQuads(const T* matrix, int64_t columns) {
+  return columns > 0 && columns % 4 == 0 && columns <= UINT32_MAX / int64_t{sizeof(T)} &&
+         reinterpret_cast<uintptr_t>(matrix) % alignof(Quad<T>) == 0;
+}
+
+// The same four columns of any row of a matrix, with the alignment decided once. With kWhole, the
+// host has seen that the matrix HasWholeQuads, and reading a row takes two instructions.
+template <typename T, bool kWhole = false>
 class QuadColumn {
  public:
   FLEXOPS_DEVICE QuadColumn(const T* matrix, int64_t columns, int64_t first_column)
@@ -70,8 +84,16 @@ class QuadColumn {
         count_(Min<int64_t>(columns - first_column, 4)),
         whole_(columns % 4 == 0 && IsWholeQuad(first_, count_)) {}
 
-  FLEXOPS_DEVICE auto operator[](int32_t row) const {
-    return LoadQuad(first_ + row * stride_, count_, whole_);
+  FLEXOPS_DEVICE auto operator[](uint32_t row) const { return Widen(Stored(row)); }
+
+  FLEXOPS_DEVICE Quad<T> Stored(uint32_t row) const {
+    if constexpr (kWhole) {
+      const uint32_t row_bytes = stride_ * sizeof(T);
+      return *reinterpret_cast<const Quad<T>*>(reinterpret_cast<const char*>(first_) +
+                                               uint64_t{row} * row_bytes);
+    } else {
+      return LoadStored(first_ + row * stride_, count_, whole_);
+    }
   }
 
  private:

@@ -4,15 +4,15 @@
 // segment of entries that lies wholly within a list, and the list's thread merges those.
 //
 // A reducer has
-//   struct State;                                   // value-initialised, it is the empty list's
-//   static constexpr int kInFlight;                 // how many entries are read at once
-//   auto Reader(const Place&) const;                // gives read(entry, source), which gives a
-//   term static void Merge(State&, const State& later);  // and likewise for a term void
-//   Finish(const State&, const Place&) const;  // for ReduceLists
+//   struct State;                     value-initialised, it is the empty list's
+//   static constexpr int kInFlight;   how many entries are read at once
+//   auto Reader(const Place&) const;  gives read(entry, source), which gives a term
+//   static void Merge(State&, const State& later), and likewise for a term;
+//   void Finish(const State&, const Place&) const, for ReduceLists.
 #ifndef CC_KERNELS_COMMON_REDUCE_LISTS_CUH_
 #define CC_KERNELS_COMMON_REDUCE_LISTS_CUH_
 
-#include "cc/kernels/common/launch.cuh"
+#include "cc/kernels/common/divisor.cuh"
 #include "cc/kernels/common/lists.h"
 
 namespace flexops {
@@ -24,8 +24,8 @@ FLEXOPS_DEVICE bool IsSource(const Lists& lists, int32_t index) {
 
 // A row's entries, within the array whatever the splits hold, and one column of its result.
 struct Place {
-  FLEXOPS_DEVICE Place(const Lists& lists, int64_t row, int64_t column)
-      : cloud(row / lists.rows),
+  FLEXOPS_DEVICE Place(const Lists& lists, int64_t cloud, int64_t row, int64_t column)
+      : cloud(cloud),
         row(row),
         column(column),
         begin(Min(Max<int64_t>(lists.Begin(cloud, row), 0), lists.size)),
@@ -50,38 +50,52 @@ class ListReduction {
   using State = typename Reducer::State;
 
   ListReduction(const Lists& lists, int64_t columns, const Reducer& reducer)
-      : lists_(lists), columns_(columns), reducer_(reducer) {}
+      : lists_(lists), rows_(lists.rows), columns_(columns), reducer_(reducer) {}
 
   // Runs the first pass, where lists can be long enough for it.
   Status Prepare(const Gpu& gpu) {
     const int64_t segments = lists_.size / kSegment;
-    if (segments == 0 || lists_.total_rows() == 0) return {};
+    if (segments == 0 || lists_.total_rows() == 0 || lists_.sources == 0) return {};
     if (!lists_.ragged && lists_.width < kSegment) return {};
-    segments_ = gpu.Allocate<State>(segments, columns_);
-    return ForEach(gpu, segments * columns_, ReduceSegment{*this});
+    segments_ = gpu.Allocate<State>(segments, columns());
+    return ForEach(gpu, segments * columns(), ReduceSegment{*this});
+  }
+
+  constexpr int64_t columns() const { return columns_.value(); }
+  constexpr const Reducer& reducer() const { return reducer_; }
+
+  // Places are numbered through the batch, row by row.
+  FLEXOPS_DEVICE Place PlaceOf(int64_t i) const {
+    const int64_t row = columns_.Quotient(i);
+    return {lists_, rows_.Quotient(row), row, columns_.Remainder(i)};
   }
 
   FLEXOPS_DEVICE State Reduce(const Place& place) const {
     State state = {};
-    int64_t first = RoundUp(place.begin, kSegment), last = place.end / kSegment * kSegment;
-    if (first >= last) first = last = place.end;
-    for (int64_t begin = place.begin, end = first;; begin = last, end = place.end) {
-      AddEntries(place, begin, end, state);
-      if (end == place.end && first == last) return state;
-      for (; first < last; first += kSegment) {
-        Reducer::Merge(state, segments_[first / kSegment * columns_ + place.column]);
+    if (lists_.sources == 0) return state;
+    const auto read = reducer_.Reader(place);
+    for (int64_t begin = place.begin; begin < place.end;) {
+      const int64_t rest = place.end - begin, offset = begin & (kSegment - 1);
+      const int count = rest < kSegment ? rest : kSegment - offset;
+      if (count == kSegment) {
+        Reducer::Merge(state, segments_[begin / kSegment * columns() + place.column]);
+      } else {
+        AddEntries(read, begin, count, state);
       }
+      begin += count;
     }
+    return state;
   }
 
   struct ReduceSegment {
     FLEXOPS_DEVICE void operator()(int64_t i) const {
-      const int64_t begin = i / self.columns_ * kSegment, row = RowOfEntry(self.lists_, begin);
+      const int64_t begin = self.columns_.Quotient(i) * kSegment;
+      const int64_t row = RowOfEntry(self.lists_, begin);
       if (row < 0) return;
-      const Place place(self.lists_, row, i % self.columns_);
+      const Place place = self.PlaceOf(row * self.columns() + self.columns_.Remainder(i));
       if (begin < place.begin || place.end < begin + kSegment) return;
       State state = {};
-      self.AddEntries(place, begin, begin + kSegment, state);
+      self.AddEntries(self.reducer_.Reader(place), begin, kSegment, state);
       self.segments_[i] = state;
     }
 
@@ -90,7 +104,7 @@ class ListReduction {
 
   struct ReduceRow {
     FLEXOPS_DEVICE void operator()(int64_t i) const {
-      const Place place(self.lists_, i / self.columns_, i % self.columns_);
+      const Place place = self.PlaceOf(i);
       self.reducer_.Finish(self.Reduce(place), place);
     }
 
@@ -100,17 +114,16 @@ class ListReduction {
  private:
   static constexpr int64_t kSegment = 512;
 
-  FLEXOPS_DEVICE void AddEntries(const Place& place, int64_t begin, int64_t end,
-                                 State& state) const {
-    if (lists_.sources == 0) return;
-    const auto read = reducer_.Reader(place);
+  template <typename Read>
+  FLEXOPS_DEVICE void AddEntries(const Read& read, int64_t first, int count, State& state) const {
     // Loads are not branched around, so that several wait for memory together.
-    for (int64_t first = begin; first < end; first += Reducer::kInFlight) {
+#pragma unroll 1
+    for (; count > 0; count -= Reducer::kInFlight, first += Reducer::kInFlight) {
       int32_t sources[Reducer::kInFlight];
       decltype(read(0, 0)) terms[Reducer::kInFlight];
 #pragma unroll
       for (int i = 0; i < Reducer::kInFlight; ++i) {
-        sources[i] = first + i < end ? lists_.indices[first + i] : -1;
+        sources[i] = i < count ? lists_.indices[first + i] : -1;
       }
 #pragma unroll
       for (int i = 0; i < Reducer::kInFlight; ++i) {
@@ -125,7 +138,7 @@ class ListReduction {
   }
 
   Lists lists_;
-  int64_t columns_;
+  Divisor rows_, columns_;
   Reducer reducer_;
   State* segments_ = nullptr;  // [lists.size / kSegment, columns]
 };

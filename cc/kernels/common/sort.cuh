@@ -6,9 +6,10 @@
 
 namespace flexops {
 
-// A stable sort of pairs, whose keys are at most `largest_key`.
-Status SortPairs(const Gpu& gpu, int64_t count, uint64_t largest_key, const uint64_t* keys,
-                 const int32_t* values, uint64_t* sorted_keys, int32_t* sorted_values);
+// A stable sort of pairs, whose keys are at most `largest_key`. Key is uint32_t or uint64_t.
+template <typename Key>
+Status SortPairs(const Gpu& gpu, int64_t count, uint64_t largest_key, const Key* keys,
+                 const int32_t* values, Key* sorted_keys, int32_t* sorted_values);
 
 template <typename T>
 Status SortPoints(const Gpu& gpu, int64_t count, MortonOrder<T> order, PointKey* keys);

@@ -22,8 +22,9 @@ Status WithScratch(const Gpu& gpu, Sort sort) {
 
 }  // namespace
 
-Status SortPairs(const Gpu& gpu, int64_t count, uint64_t largest_key, const uint64_t* keys,
-                 const int32_t* values, uint64_t* sorted_keys, int32_t* sorted_values) {
+template <typename Key>
+Status SortPairs(const Gpu& gpu, int64_t count, uint64_t largest_key, const Key* keys,
+                 const int32_t* values, Key* sorted_keys, int32_t* sorted_values) {
   if (count == 0) return {};
   const int bits = 64 - __builtin_clzll(largest_key | 1);
   return WithScratch(gpu, [&](void* scratch, size_t& bytes) {
@@ -40,6 +41,10 @@ Status SortPoints(const Gpu& gpu, int64_t count, MortonOrder<T> order, PointKey*
   });
 }
 
+template Status SortPairs(const Gpu&, int64_t, uint64_t, const uint32_t*, const int32_t*, uint32_t*,
+                          int32_t*);
+template Status SortPairs(const Gpu&, int64_t, uint64_t, const uint64_t*, const int32_t*, uint64_t*,
+                          int32_t*);
 template Status SortPoints(const Gpu&, int64_t, MortonOrder<float>, PointKey*);
 template Status SortPoints(const Gpu&, int64_t, MortonOrder<double>, PointKey*);
 

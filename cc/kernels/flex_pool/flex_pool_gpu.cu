@@ -7,12 +7,13 @@ namespace flexops {
 namespace {
 
 // What the reducers share: where a thread's four channels lie.
+template <bool kWhole>
 struct QuadReducer {
   static constexpr int kInFlight = 4;
 
   template <typename T>
-  static FLEXOPS_DEVICE QuadColumn<T> Sources(const T* values, const Lists& lists, int64_t channels,
-                                              const Place& place) {
+  static FLEXOPS_DEVICE QuadColumn<T, kWhole> Sources(const T* values, const Lists& lists,
+                                                      int64_t channels, const Place& place) {
     return {values + place.cloud * lists.sources * channels, channels, 4 * place.column};
   }
 
@@ -29,26 +30,37 @@ FLEXOPS_DEVICE bool Beats(A value, A best) {
   return !(value <= best) && best == best;
 }
 
-template <typename T, bool kMax>
-struct PoolReducer : QuadReducer {
+template <typename A>
+FLEXOPS_DEVICE A MaxOrNan(A best, A value) {
+  return Beats(value, best) ? value : best;
+}
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+FLEXOPS_DEVICE float MaxOrNan(float best, float value) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(best) : "f"(value));
+  return best;
+}
+#endif
+
+template <typename T, bool kMax, bool kWhole>
+struct PoolReducer : QuadReducer<kWhole> {
+  using A = Accumulator<T>;
+  static constexpr A kStart = kMax ? -kInfinity<A> : 0;
+
   struct State {
-    Quad<Accumulator<T>> values;
-    int64_t count;
+    Quad<A> values = {{kStart, kStart, kStart, kStart}};
+    int64_t count = 0;
   };
 
   FLEXOPS_DEVICE auto Reader(const Place& place) const {
-    const auto features = Sources(args.features, args.lists, args.channels, place);
+    const auto features = this->Sources(args.features, args.lists, args.channels, place);
     return [features](int64_t, int32_t source) { return State{features[source], 1}; };
   }
 
   static FLEXOPS_DEVICE void Merge(State& state, const State& later) {
     if constexpr (kMax) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (later.count > 0 && (state.count == 0 || Beats(later.values[i], state.values[i]))) {
-          state.values[i] = later.values[i];
-        }
-      }
+      for (int i = 0; i < 4; ++i) state.values[i] = MaxOrNan(state.values[i], later.values[i]);
     } else {
       AddTo(later.values, state.values);
     }
@@ -57,15 +69,16 @@ struct PoolReducer : QuadReducer {
 
   FLEXOPS_DEVICE void Finish(const State& state, const Place& place) const {
     const int64_t divisor = args.reduction == Reduction::kMean ? state.count : 1;
-    Store(Divided(state.values, divisor), args.output, args.channels, place);
+    this->Store(state.count > 0 ? Divided(state.values, divisor) : Quad<A>{}, args.output,
+                args.channels, place);
     if (place.column == 0) args.counts[place.row] = SaturatedCount(state.count);
   }
 
   FlexPoolArgs<T> args;
 };
 
-template <typename T>
-struct WinnersReducer : QuadReducer {
+template <typename T, bool kWhole>
+struct WinnersReducer : QuadReducer<kWhole> {
   struct State {
     Quad<Accumulator<T>> maxima;
     Quad<int32_t> winners;
@@ -73,7 +86,7 @@ struct WinnersReducer : QuadReducer {
   };
 
   FLEXOPS_DEVICE auto Reader(const Place& place) const {
-    const auto features = Sources(args.features, args.lists, args.channels, place);
+    const auto features = this->Sources(args.features, args.lists, args.channels, place);
     return [features](int64_t, int32_t source) {
       return State{features[source], {{source, source, source, source}}, true};
     };
@@ -93,19 +106,19 @@ struct WinnersReducer : QuadReducer {
   FLEXOPS_DEVICE void Finish(const State& state, const Place& place) const {
     Quad<int32_t> winners = {{-1, -1, -1, -1}};
     if (state.found) winners = state.winners;
-    Store(winners, args.winners, args.channels, place);
+    this->Store(winners, args.winners, args.channels, place);
   }
 
   FlexPoolWinnersArgs<T> args;
 };
 
-template <typename T>
-struct MaxGradReducer : QuadReducer {
+template <typename T, bool kWhole>
+struct MaxGradReducer : QuadReducer<kWhole> {
   using State = Quad<Accumulator<T>>;
 
   FLEXOPS_DEVICE auto Reader(const Place& place) const {
-    const auto all_winners = Sources(args.winners, args.inverse, args.channels, place);
-    const auto all_grads = Sources(args.output_grad, args.inverse, args.channels, place);
+    const auto all_winners = this->Sources(args.winners, args.inverse, args.channels, place);
+    const auto all_grads = this->Sources(args.output_grad, args.inverse, args.channels, place);
     const int32_t self = place.row - place.cloud * args.inverse.rows;
     return [=, indices = args.inverse.indices, begin = place.begin](int64_t entry, int32_t source) {
       // A list that names a point twice still has one winner.
@@ -121,7 +134,7 @@ struct MaxGradReducer : QuadReducer {
   static FLEXOPS_DEVICE void Merge(State& sums, const State& later) { AddTo(later, sums); }
 
   FLEXOPS_DEVICE void Finish(const State& sums, const Place& place) const {
-    Store(sums, args.features_grad, args.channels, place);
+    this->Store(sums, args.features_grad, args.channels, place);
   }
 
   FlexPoolMaxGradArgs<T> args;
@@ -130,19 +143,30 @@ struct MaxGradReducer : QuadReducer {
 template <typename T>
 Status Pool(const Gpu& gpu, const FlexPoolArgs<T>& args) {
   const int64_t quads = Max<int64_t>(CeilDiv(args.channels, 4), 1);  // the first one counts
-  return args.reduction == Reduction::kMax
-             ? ReduceLists(gpu, args.lists, quads, PoolReducer<T, true>{{}, args})
-             : ReduceLists(gpu, args.lists, quads, PoolReducer<T, false>{{}, args});
+  return WithFlag(HasWholeQuads(args.features, args.channels), [&](auto whole) {
+    constexpr bool kWhole = decltype(whole)::value;
+    return args.reduction == Reduction::kMax
+               ? ReduceLists(gpu, args.lists, quads, PoolReducer<T, true, kWhole>{{}, args})
+               : ReduceLists(gpu, args.lists, quads, PoolReducer<T, false, kWhole>{{}, args});
+  });
 }
 
 template <typename T>
 Status Winners(const Gpu& gpu, const FlexPoolWinnersArgs<T>& args) {
-  return ReduceLists(gpu, args.lists, CeilDiv(args.channels, 4), WinnersReducer<T>{{}, args});
+  return WithFlag(HasWholeQuads(args.features, args.channels), [&](auto whole) {
+    return ReduceLists(gpu, args.lists, CeilDiv(args.channels, 4),
+                       WinnersReducer<T, decltype(whole)::value>{{}, args});
+  });
 }
 
 template <typename T>
 Status MaxGrad(const Gpu& gpu, const FlexPoolMaxGradArgs<T>& args) {
-  return ReduceLists(gpu, args.inverse, CeilDiv(args.channels, 4), MaxGradReducer<T>{{}, args});
+  const bool both_whole =
+      HasWholeQuads(args.output_grad, args.channels) && HasWholeQuads(args.winners, args.channels);
+  return WithFlag(both_whole, [&](auto whole) {
+    return ReduceLists(gpu, args.inverse, CeilDiv(args.channels, 4),
+                       MaxGradReducer<T, decltype(whole)::value>{{}, args});
+  });
 }
 
 }  // namespace

@@ -156,6 +156,41 @@ T __shfl_up_sync(unsigned mask, T value, unsigned delta) {
   return __shfl_sync(mask, value, lane < delta ? lane : lane - delta);
 }
 
+namespace emulator {
+
+// Stands in for mma.m16n8k8 on TF32, which ignores the low 13 bits of its operands.
+inline void MultiplyTf32(const float (&left)[4], const float (&right)[2], float (&sums)[4]) {
+  float operands[6][32];
+  for (int pair = 0; pair < 3; ++pair) {
+    uint64_t bits;
+    std::memcpy(&bits, pair < 2 ? left + 2 * pair : right, sizeof(bits));
+    const uint64_t* const all = ExchangeInWarp(0xffffffff, bits & 0xffffe000ffffe000);
+    for (int lane = 0; lane < 32; ++lane) {
+      operands[2 * pair][lane] = BitCast<float, uint32_t>(all[lane]);
+      operands[2 * pair + 1][lane] = BitCast<float, uint32_t>(all[lane] >> 32);
+    }
+  }
+  const int lane = threadIdx.x % 32;
+  for (int i = 0; i < 4; ++i) {
+    const int column = lane % 4 * 2 + i % 2;
+    for (int k = 0; k < 8; ++k) {
+      sums[i] += operands[k / 4 * 2 + i / 2][lane / 4 * 4 + k % 4] *
+                 operands[4 + k / 4][4 * column + k % 4];
+    }
+  }
+}
+
+}  // namespace emulator
+
+// Only for integers: the order of floating-point atomics would show in the results.
+inline int atomicCAS(int* at, int expected, int value) {
+  return std::exchange(*at, int{*at == expected ? value : *at});
+}
+inline int atomicMin(int* at, int value) {
+  return std::exchange(*at, int{value < *at ? value : *at});
+}
+
+inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return __uint128_t{a} * b >> 64; }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }

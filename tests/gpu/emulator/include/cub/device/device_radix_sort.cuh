@@ -10,13 +10,13 @@
 namespace cub {
 
 struct DeviceRadixSort {
-  template <typename Value>
-  static cudaError_t SortPairs(void* scratch, size_t& bytes, const uint64_t* keys,
-                               uint64_t* sorted_keys, const Value* values, Value* sorted_values,
-                               int64_t count, int begin_bit, int end_bit, cudaStream_t stream) {
-    return WithScratch(scratch, bytes, count * sizeof(uint64_t), stream, [&] {
+  template <typename Key, typename Value>
+  static cudaError_t SortPairs(void* scratch, size_t& bytes, const Key* keys, Key* sorted_keys,
+                               const Value* values, Value* sorted_values, int64_t count,
+                               int begin_bit, int end_bit, cudaStream_t stream) {
+    return WithScratch(scratch, bytes, count * sizeof(Key), stream, [&] {
       const auto digits = [&](int64_t i) {
-        return keys[i] << (64 - end_bit) >> (64 - end_bit + begin_bit);
+        return uint64_t{keys[i]} << (64 - end_bit) >> (64 - end_bit + begin_bit);
       };
       std::vector<int64_t> order(count);
       std::iota(order.begin(), order.end(), 0);
