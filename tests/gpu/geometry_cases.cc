@@ -16,11 +16,30 @@ std::vector<T> Awkward(int64_t count, int64_t dims) {
 
 const Shares kPacked({0, 5, 5, 6, 300, 341});
 
-// Either side of one leaf, one leaf for each warp, and one node for each.
+// Either side of one leaf, one leaf for each warp, and one node for each. Up to three dimensions,
+// clouds of up to 8,192 points stay in registers.
 void FarthestSizes() {
-  for (int size : {1, 32, 33, 256, 257, 8192, 8193}) {
-    CheckFarthest(Uniform<float>(size * 3), 3, {1, size}, {1, size > 1000 ? 25 : 40});
+  for (int size : {1, 32, 33, 256, 257, 512, 513, 8192, 8193}) {
+    for (int dims : {3, 4}) {
+      CheckFarthest(Uniform<float>(size * dims), dims, {1, size}, {1, size > 1000 ? 25 : 40});
+    }
   }
+  for (int size : {4096, 4097}) CheckFarthest(Uniform<double>(size * 2), 2, {1, size}, {1, 25});
+}
+
+// Enough samples for rounds, beside clouds that need few or none.
+void FarthestInRounds() {
+  CheckFarthest(Uniform<float>(4 * 2100), 4, {1, 2100}, {1, 1024});
+  CheckFarthest(Uniform<float>(4 * 1100, -3e19, 3e19), 4, {1, 1100}, {1, 1024});
+  CheckFarthest(Awkward<double>(1400, 4), 4, Shares({0, 5, 5, 1200, 1400}),
+                Shares({0, 8, 10, 1210, 1230}));
+}
+
+// Points that crowd towards the origin take a round for each halving, so work is left over.
+void FarthestAfterRounds() {
+  std::vector<double> points = Uniform<double>(4 * 1300, -1, 1);
+  for (size_t i = 0; i < points.size(); ++i) points[i] = std::ldexp(points[i], -int(i / 16));
+  CheckFarthest(points, 4, {1, 1300}, {1, 1100});
 }
 
 void FarthestTiesAndHoles() {
@@ -30,13 +49,15 @@ void FarthestTiesAndHoles() {
   CheckFarthest(std::vector<float>(300, 1), 1, {1, 300}, {1, 300});
   CheckFarthest(Uniform<float>(300, -3e38, 3e38), 3, {1, 100}, {1, 30});
   CheckFarthest(Uniform<double>(900, 6277500, 6277501), 3, {1, 300}, {1, 30});
-  CheckFarthest<float>({}, 3, {2, 0}, {2, 3});
+  for (int dims : {3, 4}) CheckFarthest<float>({}, dims, {2, 0}, {2, 3});
+  CheckFarthest(Uniform<float>(400, -3e38, 3e38), 4, {1, 100}, {1, 30});
 }
 
 void Highest() {
   CheckHighest(Uniform<double>(3 * 200, -1e3, 0), {3, 200}, {3, 50});
   CheckHighest(Awkward<double>(341, 1), kPacked, Shares({0, 8, 10, 10, 310, 315}));
   CheckHighest(Awkward<double>(341, 1), kPacked, {5, 9});
+  CheckHighest({0.0, -0.0, 5e-324, -INFINITY, NAN, 0.0, INFINITY, -5e-324}, {1, 8}, {1, 8});
   CheckHighest({}, {2, 0}, {2, 3});
 }
 
@@ -75,6 +96,8 @@ void PlaneFits() {
 const Cases cases({
     {"farthest_sizes", FarthestSizes},
     {"farthest_ties_and_holes", FarthestTiesAndHoles},
+    {"farthest_in_rounds", FarthestInRounds},
+    {"farthest_after_rounds", FarthestAfterRounds},
     {"highest_scores", Highest},
     {"voxelize", Voxels},
     {"voxel_means", Means},

@@ -1,4 +1,4 @@
-// Merge-sorts each cloud by score, and takes the first points of each.
+// Sorts the batch by score and then, stably, by cloud, and takes the first points of each cloud.
 #include "cc/kernels/common/sort.cuh"
 #include "cc/kernels/knn/runs.cuh"
 #include "cc/kernels/sample/samples.cuh"
@@ -6,51 +6,72 @@
 namespace flexops {
 namespace {
 
-// On one axis, Morton order is the numbers' own, infinities included.
+// Keys rise as scores fall, and a NaN's is the last.
 struct LabelScore {
-  FLEXOPS_DEVICE void operator()(int64_t slot) const {
-    const auto point = points.At(slot);
-    if (point.count == 0) return;
-    const double score = points.clouds.coordinates[point.begin];
-    negated[point.begin] = -score;
-    keys[point.begin] = {
-        static_cast<uint32_t>(2 * point.cloud + (score != score)),
-        static_cast<int32_t>(points.clouds.FirstIndex(point.cloud) + point.number)};
+  FLEXOPS_DEVICE void operator()(int64_t point) const {
+    const double score = scores[point];
+    const uint64_t bits = score == 0 ? 0 : BitsOf(score);
+    keys[point] = score != score ? UINT64_MAX : score < 0 ? bits : INT64_MAX - bits;
+    points[point] = point;
   }
 
-  Runs<double, 1> points;
-  double* negated;
-  PointKey* keys;
+  const double* scores;
+  uint64_t* keys;
+  int32_t* points;
+};
+
+struct LabelCloud {
+  FLEXOPS_DEVICE void operator()(int64_t i) const {
+    keys[i] =
+        PartitionPoint(clouds.count, [&](int64_t c) { return clouds.Begin(c + 1) <= points[i]; });
+  }
+
+  Clouds<double> clouds;
+  const int32_t* points;
+  uint64_t* keys;
 };
 
 struct TakeSample {
   FLEXOPS_DEVICE void operator()(int64_t i) const {
     const int64_t cloud =
         PartitionPoint(clouds.count, [&](int64_t c) { return samples.Begin(c + 1) <= i; });
-    const int64_t rank = i - samples.Begin(cloud);
-    const PointKey* const key = keys + clouds.Begin(cloud) + Min(rank, clouds.Size(cloud));
-    samples.indices[i] = rank < clouds.Size(cloud) && key->real() ? key->index : -1;
+    const int64_t rank = i - samples.Begin(cloud), begin = clouds.Begin(cloud);
+    int32_t index = -1;
+    if (rank < clouds.Size(cloud)) {
+      const int32_t point = points[begin + rank];
+      const double score = clouds.coordinates[point];
+      if (score == score) index = clouds.FirstIndex(cloud) + point - begin;
+    }
+    samples.indices[i] = index;
   }
 
   Clouds<double> clouds;
-  const PointKey* keys;
+  const int32_t* points;  // sorted
   Samples samples;
 };
 
 Status SampleHighest(const Gpu& gpu, const HighestScoresArgs<double>& args) {
   const Clouds<double>& scores = args.scores;
-  const int64_t count = args.samples.Begin(scores.count);
+  const int64_t count = args.samples.Begin(scores.count), total = scores.total();
   if (count == 0) return {};
+  if (total > INT32_MAX) {
+    return InvalidArgument("a GPU samples from fewer than 2^31 points at once, got ", total);
+  }
   Samples samples;
-  Runs<double, 1> points;
+  Runs<double, 1> runs;
   FLEXOPS_RETURN_IF_ERROR(UploadSamples(gpu, args.samples, scores.count, samples));
-  FLEXOPS_RETURN_IF_ERROR(CutIntoRuns(gpu, scores, points));
-  double* const negated = gpu.Allocate<double>(scores.total());
-  PointKey* const keys = gpu.Allocate<PointKey>(scores.total());
-  FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, points.slots, LabelScore{points, negated, keys}));
-  const MortonOrder<double> order = {negated, 1, scores.splits ? 0 : scores.size};
-  FLEXOPS_RETURN_IF_ERROR(SortPoints(gpu, scores.total(), order, keys));
-  return ForEach(gpu, count, TakeSample{points.clouds, keys, samples});
+  FLEXOPS_RETURN_IF_ERROR(CutIntoRuns(gpu, scores, runs));
+  uint64_t* const keys = gpu.Allocate<uint64_t>(2, total);  // before and after a sort
+  int32_t *points = gpu.Allocate<int32_t>(total), *sorted = gpu.Allocate<int32_t>(total);
+  FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, total, LabelScore{scores.coordinates, keys, points}));
+  FLEXOPS_RETURN_IF_ERROR(SortPairs(gpu, total, UINT64_MAX, keys, points, keys + total, sorted));
+  if (scores.count > 1) {
+    std::swap(points, sorted);
+    FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, total, LabelCloud{runs.clouds, points, keys}));
+    FLEXOPS_RETURN_IF_ERROR(
+        SortPairs(gpu, total, scores.count - 1, keys, points, keys + total, sorted));
+  }
+  return ForEach(gpu, count, TakeSample{runs.clouds, sorted, samples});
 }
 
 }  // namespace
