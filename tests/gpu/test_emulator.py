@@ -64,10 +64,11 @@ def test_a_card_that_cannot_run_the_kernels_gets_the_ways_out(cause, advice):
     assert re.search(f"{advice}.* CUDA_VISIBLE_DEVICES=-1", output), output
 
 
-def test_kernels_use_no_atomics():
+def test_kernels_use_no_floating_point_atomics():
     files = list(ROOT.glob("cc/kernels/*/*.cu*"))
     assert {path.suffix for path in files} == {".cu", ".cuh"}
-    assert [path.name for path in files if re.search(r"atomic\w+\s*\(", path.read_text())] == []
+    used = re.findall(r"(atomic\w+)\s*\(", "".join(path.read_text() for path in files))
+    assert set(used) <= {"atomicCAS", "atomicMin"}  # CUDA has these for integers only
 
 
 def test_every_functor_is_compared_and_timed():

@@ -8,3 +8,6 @@ kernel(
     cpu_srcs = glob(["*_cpu.cc"]),
     gpu_srcs = glob(["*.cu"]),
 )
+
+# Voxels are numbered by a running count.
+exports_files(["cumsum.h"])

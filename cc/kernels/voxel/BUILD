@@ -7,6 +7,7 @@ kernel(
     hdrs = [
         "voxel.h",
         "//cc/kernels/common:invert.h",
+        "//cc/kernels/cumsum:cumsum.h",
         "//cc/kernels/knn:knn.h",
     ],
     cpu_srcs = glob(["*_cpu.cc"]),

@@ -1,70 +1,99 @@
-// Sorts the points by cell, so that each voxel is a run that starts with its first point. A stable
-// sort of one bit then lists those first points in order, and their ranks number the voxels.
+// A hash table finds each cell's first point, and a running count of those numbers the voxels.
+// Threads race for the slots, but a cell's slot always ends with its lowest point.
 #include "cc/kernels/common/invert.h"
+#include "cc/kernels/common/quad.cuh"
 #include "cc/kernels/common/reduce_lists.cuh"
-#include "cc/kernels/knn/forest.cuh"
+#include "cc/kernels/cumsum/cumsum.h"
+#include "cc/kernels/knn/best.cuh"
+#include "cc/kernels/knn/runs.cuh"
 #include "cc/kernels/voxel/voxel.h"
 
 namespace flexops {
 namespace {
 
-template <typename T>
-struct FindCell {
-  FLEXOPS_DEVICE void operator()(int64_t i) const {
-    const auto point = points.At(i);
-    if (point.count == 0) return;
-    const T* const at = points.clouds.coordinates + point.begin * dims;
-    for (int64_t axis = 0; axis < dims; ++axis) {
-      cells[point.begin * dims + axis] = std::floor(at[axis] / size);
-    }
-    keys[point.begin] = {static_cast<uint32_t>(2 * point.cloud + !IsReal(at, dims)),
-                         static_cast<int32_t>(point.begin)};
-  }
+constexpr int32_t kEmpty = -1;
 
-  Runs<T, 1> points;
-  int64_t dims;
-  T size;
-  T* cells;
-  PointKey* keys;
+struct CellTable {
+  int64_t points;
+  int32_t* first_points;  // [2 * points], by slot
+  uint32_t* slots;        // [points]; UINT32_MAX for a point that is not finite
+  uint32_t* is_first;     // [points + 1]
 };
 
+struct ClearSlot {
+  FLEXOPS_DEVICE void operator()(int64_t slot) const { table.first_points[slot] = kEmpty; }
+
+  CellTable table;
+};
+
+FLEXOPS_DEVICE uint64_t Scrambled(uint64_t bits) {
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 32) * kGoldenRatio;
+  return (bits ^ bits >> 29) * kGoldenRatio;
+}
+
 template <typename T>
-struct FindFirstPoint {
-  FLEXOPS_DEVICE void operator()(int64_t position) const {
-    const PointKey key = keys[position];
-    const auto before = [&](int64_t i) {
-      return keys[i].group < key.group ||
-             CompareMorton(order.Point(keys[i]), order.Point(key), order.dims) != 0;
-    };
-    first_points[key.index] = key.real() ? keys[PartitionPoint(position, before)].index : -1;
-    follows[key.index] = first_points[key.index] != key.index;
-    indices[key.index] = key.index;
+struct InsertPoint {
+  FLEXOPS_DEVICE T Cell(int64_t point, int64_t axis) const {
+    return std::floor(runs.clouds.coordinates[point * dims + axis] / size) + 0;  // never -0
   }
 
-  const PointKey* keys;  // sorted
-  MortonOrder<T> order;
-  int32_t* first_points;
-  uint64_t* follows;  // 0 for a voxel's first point
-  int32_t* indices;
+  FLEXOPS_DEVICE bool ShareVoxel(int64_t cloud, int64_t point, int64_t other) const {
+    bool same = runs.clouds.Begin(cloud) <= other && other < runs.clouds.Begin(cloud + 1);
+    for (int64_t axis = 0; axis < dims; ++axis) same &= Cell(point, axis) == Cell(other, axis);
+    return same;
+  }
+
+  FLEXOPS_DEVICE void operator()(int64_t i) const {
+    const auto run = runs.At(i);
+    if (run.count == 0) return;
+    const int32_t point = run.begin;
+    table.slots[point] = UINT32_MAX;
+    if (!IsReal(runs.clouds.coordinates + point * dims, dims)) return;
+    uint64_t hash = Scrambled(run.cloud);
+    for (int64_t axis = 0; axis < dims; ++axis) hash = Scrambled(hash + BitsOf(Cell(point, axis)));
+    for (int64_t slot = __umul64hi(hash, 2 * table.points);; ++slot) {
+      if (slot == 2 * table.points) slot = 0;
+      const int32_t other = atomicCAS(table.first_points + slot, kEmpty, point);
+      if (other != kEmpty && !ShareVoxel(run.cloud, point, other)) continue;
+      if (point < other) atomicMin(table.first_points + slot, point);
+      table.slots[point] = slot;
+      return;
+    }
+  }
+
+  Runs<T, 1> runs;
+  int64_t dims;
+  T size;
+  CellTable table;
+};
+
+struct FindFirstPoint {
+  FLEXOPS_DEVICE void operator()(int64_t point) const {
+    int32_t first = -1;
+    if (point < table.points) {
+      if (table.slots[point] != UINT32_MAX) first = table.first_points[table.slots[point]];
+      voxels[point] = first;
+    }
+    table.is_first[point] = first == point;
+  }
+
+  CellTable table;
+  int32_t* voxels;
 };
 
 // Writes each point's voxel, and then each cloud's first.
 struct NumberVoxel {
-  FLEXOPS_DEVICE int64_t VoxelsBefore(int64_t point) const {
-    return PartitionPoint(points, [&](int64_t i) { return follows[i] == 0 && indices[i] < point; });
-  }
-
   FLEXOPS_DEVICE void operator()(int64_t i) const {
     if (i >= points) {
-      voxel_splits[i - points] = VoxelsBefore(splits[i - points]);
+      voxel_splits[i - points] = voxels_before[splits[i - points]];
     } else if (voxels[i] >= 0) {
-      voxels[i] = VoxelsBefore(voxels[i]);
+      voxels[i] = voxels_before[voxels[i]];
     }
   }
 
   int64_t points;
-  const uint64_t* follows;  // sorted
-  const int32_t* indices;
+  const uint32_t* voxels_before;  // [points + 1]
   const int64_t* splits;
   int32_t* voxels;  // on entry, their first points
   int64_t* voxel_splits;
@@ -72,28 +101,21 @@ struct NumberVoxel {
 
 template <typename T>
 Status FindVoxels(const Gpu& gpu, const VoxelizeArgs<T>& args) {
-  const int64_t total = args.points.total(), clouds = args.points.count;
-  // A PointKey has 31 bits for its cloud.
-  if (clouds > INT32_MAX) {
-    return InvalidArgument("a GPU takes fewer than 2^31 clouds at once, got ", clouds);
-  }
-  Runs<T, 1> points;
-  FLEXOPS_RETURN_IF_ERROR(CutIntoRuns(gpu, args.points, points));
-  T* const cells = gpu.Allocate<T>(total, args.dims);
-  PointKey* const keys = gpu.Allocate<PointKey>(total);
-  uint64_t* const follows = gpu.Allocate<uint64_t>(2, total);  // before and after the sort
-  int32_t* const indices = gpu.Allocate<int32_t>(2, total);
-  const MortonOrder<T> order = {cells, args.dims, 0};
+  const int64_t total = args.points.total();
+  Runs<T, 1> runs;
+  FLEXOPS_RETURN_IF_ERROR(CutIntoRuns(gpu, args.points, runs));
+  const CellTable table = {total, gpu.Allocate<int32_t>(2, total), gpu.Allocate<uint32_t>(total),
+                           gpu.Allocate<uint32_t>(total + 1)};
+  uint32_t* const voxels_before = gpu.Allocate<uint32_t>(total + 1);
+  FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, 2 * total, ClearSlot{table}));
   FLEXOPS_RETURN_IF_ERROR(
-      ForEach(gpu, points.slots, FindCell<T>{points, args.dims, args.size, cells, keys}));
-  FLEXOPS_RETURN_IF_ERROR(SortPoints(gpu, total, order, keys));
-  FLEXOPS_RETURN_IF_ERROR(
-      ForEach(gpu, total, FindFirstPoint<T>{keys, order, args.voxels, follows, indices}));
-  FLEXOPS_RETURN_IF_ERROR(
-      SortPairs(gpu, total, 1, follows, indices, follows + total, indices + total));
-  return ForEach(gpu, total + clouds + 1,
-                 NumberVoxel{total, follows + total, indices + total, points.clouds.splits,
-                             args.voxels, args.voxel_splits});
+      ForEach(gpu, runs.slots, InsertPoint<T>{runs, args.dims, args.size, table}));
+  FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, total + 1, FindFirstPoint{table, args.voxels}));
+  FLEXOPS_RETURN_IF_ERROR(Cumsum<Gpu, uint32_t>()(
+      gpu, {{1, total + 1}, 1, /*exclusive=*/true, false, table.is_first, voxels_before}));
+  return ForEach(
+      gpu, total + args.points.count + 1,
+      NumberVoxel{total, voxels_before, runs.clouds.splits, args.voxels, args.voxel_splits});
 }
 
 // Each thread averages four channels of one voxel.
