@@ -163,16 +163,15 @@ __global__ void __launch_bounds__(kTileThreads, kResidentBlocks<T>)
     const int first_row = tile % partials.row_tiles * kTileRows;
     const int first_column = tile % weight_tiles / partials.row_tiles * kColumns;
     // Threads beyond the last moment read it again, for sums that nobody stores.
-    const Quad<A>* const moments =
-        band.values + first * stride +
-        Min<int>(first_row / 4 + QuadAcrossDepth<kTileRows>(), stride - 1);
-    const QuadColumn<T> upstream(args.output_grad + (band.first_row + first) * columns, columns,
+    const uint32_t moment = Min<int>(first_row / 4 + QuadAcrossDepth<kTileRows>(), stride - 1);
+    const QuadColumn<T> upstream(args.output_grad + band.first_row * columns, columns,
                                  first_column + 4 * QuadAcrossDepth<kColumns>());
-    const int32_t* const counts = band.counts + first;
     const auto sums = Multiply<T, kColumns>(
-        AcrossDepth<kTileRows>([=](uint32_t k) { return moments[k * stride]; }),
-        AcrossDepth<kColumns>(
-            [=](uint32_t k) { return Upstream<T>{upstream.Stored(k), counts[k]}; }),
+        AcrossDepth<kTileRows>(
+            [&](uint32_t k) { return band.values[(first + k) * stride + moment]; }),
+        AcrossDepth<kColumns>([&](uint32_t k) {
+          return Upstream<T>{upstream.Stored(first + k), band.counts[first + k]};
+        }),
         Min<int>(band.rows - first, partials.band_rows_per_part));
 #pragma unroll
     for (int i = 0; i < sums.kRows; ++i) {
