@@ -45,6 +45,19 @@ class Bench {
     return array;
   }
 
+  // `count` values that repeat a pattern, which is quicker than drawing them all.
+  template <typename T>
+  T* Repeated(const std::vector<T>& pattern, int64_t count) {
+    T* const array = Array<T>(count);
+    int64_t filled = std::min<int64_t>(pattern.size(), count);
+    Require(cudaMemcpy(array, pattern.data(), filled * sizeof(T), cudaMemcpyHostToDevice));
+    for (; filled < count; filled *= 2) {
+      Require(cudaMemcpy(array + filled, array, std::min(filled, count - filled) * sizeof(T),
+                         cudaMemcpyDeviceToDevice));
+    }
+    return array;
+  }
+
   // For the inputs that the peers need too.
   float* Upload(const char* name, const std::vector<float>& values) {
     float* const array = Upload(values);

@@ -29,6 +29,22 @@ Found TimeSearch(Bench& bench, const std::string& name, const float* points, int
   return {{"neighbors", batch, size, size, indices, count, false, k, nullptr}, distances};
 }
 
+// Forward, in another type or of another width.
+template <typename T>
+void TimeConvolution(Bench& bench, const std::string& name, Lists lists, const float* points,
+                     int64_t channels) {
+  const int64_t values = lists.rows * channels, bias_size = channels * channels;
+  const T* const features = bench.Repeated(Uniform<T>(4099, -1, 1), values);
+  const T* const bias = bench.Repeated(Uniform<T>(4099, -1, 1), 4 * bias_size);
+  T* const output = bench.Array<T>(values);
+  int32_t* const counts = bench.Array<int32_t>(lists.rows);
+  const Terms<T> terms = {lists, 3, channels, features, {points, false}, {points, false}};
+  bench.Time("Convolution forward, " + name, [&](const Gpu& gpu) {
+    Require(FlexConv<Gpu, T>()(
+        gpu, {terms, channels, bias + bias_size, bias, false, false, output, counts}));
+  });
+}
+
 void TimeLists(Bench& bench, int64_t size) {
   const float* const points = bench.Upload("points", OrderedPoints(size));
   const Found found =
@@ -79,6 +95,10 @@ void TimeLists(Bench& bench, int64_t size) {
     Require(
         FlexConvOffsetGrad<Gpu, float>()(gpu, {terms, kChannels, theta, upstream, {grad, false}}));
   });
+  TimeConvolution<float>(bench, "16 channels", lists, points, 16);
+  TimeConvolution<float>(bench, "256 channels", lists, points, 256);
+  TimeConvolution<BFloat16>(bench, "bfloat16", lists, points, kChannels);
+  TimeConvolution<BFloat16>(bench, "bfloat16, 256 channels", lists, points, 256);
 
   bench.Time("Max pool", [&](const Gpu& gpu) {
     Require(

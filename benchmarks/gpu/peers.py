@@ -52,38 +52,61 @@ def main() -> None:
     def search() -> torch.Tensor:
         return torch.cdist(batch, batch).topk(K, largest=False).values
 
+    def search_to_fuse() -> torch.Tensor:
+        squared = (batch[:, :, None] - batch[:, None]).square().sum(dim=-1)
+        return squared.topk(K, largest=False).values.sqrt()
+
     def gather(rows: torch.Tensor) -> torch.Tensor:
         # Its gradient is quicker than that of rows[neighbors], which sorts.
         return rows.index_select(0, neighbors.flatten()).unflatten(0, neighbors.shape)
 
-    def convolve() -> torch.Tensor:
+    def factors() -> torch.Tensor:
         offsets = gather(points) - points[:, None]
-        factors = torch.cat([torch.ones_like(offsets[..., :1]), offsets], dim=-1)
-        return torch.einsum("mkd,mkc->mdc", factors, gather(features)).flatten(1) @ weights
+        return torch.cat([torch.ones_like(offsets[..., :1]), offsets], dim=-1)
 
-    def train() -> tuple[torch.Tensor, ...]:
-        return torch.autograd.grad(convolve(), [features, weights], upstream)
+    def convolve() -> torch.Tensor:
+        return torch.einsum("mkd,mkc->mdc", factors(), gather(features)).flatten(1) @ weights
+
+    def convolve_to_fuse() -> torch.Tensor:
+        # The compiler fuses a product and a sum with the gather, but not an einsum.
+        terms = factors()[..., None] * gather(features)[:, :, None]
+        return terms.sum(dim=1).flatten(1) @ weights
 
     def pool() -> torch.Tensor:
         return gather(features).amax(dim=1)
 
-    # cdist goes through a matrix product, so it is accurate only in the squares.
-    require_close("kNN", search() ** 2, load("batch_distances", -1, 1024, K) ** 2)
-    require_close("convolution", convolve(), load("convolved", -1, CHANNELS))
-    require_close("weight gradient", train()[1], load("weights_grad", -1, CHANNELS))
-    require_close("max pool", pool(), load("pooled", -1, CHANNELS))
+    def pool_as_bags() -> torch.Tensor:
+        return torch.nn.functional.embedding_bag(neighbors, features.detach(), mode="max")
+
+    compiled = torch.compile(convolve_to_fuse)
+
+    def train(forward: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
+        return lambda: torch.autograd.grad(forward(), [features, weights], upstream)[1]
+
+    # Each has the name of our result, its eager forms and its compiled form.
+    peers = {
+        "kNN k=16, clouds of 1,024": ("batch_distances", [search], torch.compile(search_to_fuse)),
+        "Convolution forward": ("convolved", [convolve], compiled),
+        "Convolution forward and backward": ("weights_grad", [train(convolve)], train(compiled)),
+        "Max pool": ("pooled", [pool, pool_as_bags], torch.compile(pool)),
+    }
 
     ours = dict(line.split("\t") for line in (folder / "times.tsv").read_text().splitlines())
-    print(f"| Work | Ours, ms | PyTorch {torch.__version__} on {DEVICE}, ms | Ratio |")
-    print("|---|--:|--:|--:|")
-    for name, run in {
-        "kNN k=16, clouds of 1,024": search,
-        "Convolution forward": torch.no_grad()(convolve),
-        "Convolution forward and backward": train,
-        "Max pool": torch.no_grad()(pool),
-    }.items():
-        mine, theirs = float(ours[name]), median_milliseconds(run)
-        print(f"| {name} | {mine:.3f} | {theirs:.3f} | {theirs / mine:.1f}× |")
+    print(f"PyTorch {torch.__version__} on {DEVICE}. The ratio is to its faster time.")
+    print("| Work | Ours, ms | Eager, ms | torch.compile, ms | Ratio |")
+    print("|---|--:|--:|--:|--:|")
+    for name, (result, eager_forms, compiled_form) in peers.items():
+        # cdist goes through a matrix product, so it is accurate only in the squares.
+        power = 2 if result == "batch_distances" else 1
+        expected = load(result, -1) ** power
+        times = []
+        with torch.set_grad_enabled(result == "weights_grad"):
+            for form in [*eager_forms, compiled_form]:
+                require_close(name, form().flatten() ** power, expected)
+                times.append(median_milliseconds(form))
+        mine = float(ours[name])
+        row = f"{mine:.3f} | {min(times[:-1]):.3f} | {times[-1]:.3f} | {min(times) / mine:.1f}×"
+        print(f"| {name} | {row} |")
 
 
 if __name__ == "__main__":
