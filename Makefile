@@ -12,14 +12,15 @@ PYTEST = $(BIN)/python -m pytest $(PARALLEL)
 TOOL = $(BIN)/python tools/toolchain.py
 BUILDIFIER = $$($(TOOL) buildifier)/bin/buildifier
 # What depends most on the versions of Keras, NumPy and the file libraries, and a call of every op.
-OLDEST_TESTS = tests/test_command.py::test_predict_changes_only_the_classes_and_evaluate_agrees \
-  $(patsubst %,tests/test_%.py,models labeller stored_formats layers io io_las io_ply_pcd library \
-  raw_ops) tests/test_xla.py::test_results_and_gradients_agree
+OLDEST_TESTS = tests/segmentation/test_command.py::test_predict_changes_only_the_classes_and_evaluate_agrees \
+  $(patsubst %,tests/test_%.py,models labeller model_fitting stored_formats layers io io_las io_ply_pcd library \
+  raw_ops) tests/segmentation/test_units.py tests/segmentation/test_progress.py \
+  tests/test_xla.py::test_results_and_gradients_agree
 # pip compiles no bytecode here, so Python must, or each import of TensorFlow takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-tensorflow-cpu test-oldest test-install wheel fuzz \
-  compile-gpu-check bench build lint format clean
+  compile-gpu-check bench accuracy builtin build lint format clean
 
 demo: build
 	$(BIN)/python flexops_command.py demo
@@ -65,6 +66,12 @@ fuzz: $(VENV)/.demo
 
 bench: build $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+accuracy: build $(VENV)/.bench
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+builtin: build
+	PYTHONPATH=. $(BIN)/python tools/train_builtin.py $(ARGS)
 
 build: $(VENV)/.demo
 	$(BIN)/python tools/build_library.py tf_flexops

@@ -6,6 +6,7 @@ This stands outside the package so that `--help` need not wait for TensorFlow: i
 
 import math
 import os
+import re
 import runpy
 import sys
 import time
@@ -20,6 +21,7 @@ except ImportError:
 
 _STARTED = time.monotonic()
 _VERSION = runpy.run_path(str(Path(__file__).parent / "tf_flexops" / "_version.py"))["__version__"]
+_BUILTIN = "builtin"
 _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -46,8 +48,19 @@ def _codes(context: Any, option: Any, text: str | None) -> tuple[int, ...] | Non
     return tuple(sorted(set(map(int, codes))))
 
 
-def _duration(_context: Any, _option: Any, minutes: float) -> float:
-    if not 0 < minutes < math.inf:
+def _renaming(context: Any, option: Any, text: str | None) -> dict[int, tuple[int, ...]]:
+    renaming: dict[int, tuple[int, ...]] = {}
+    for pair in _names(context, option, text) or ():
+        if not (match := re.fullmatch(r"(\d+) *: *(\d+(\+\d+)*)", pair)):
+            raise click.BadParameter(f"expected pairs of codes, as in 3:1,4:1, got {pair!r}")
+        if int(match[1]) in renaming:
+            raise click.BadParameter(f"class {match[1]} is renamed twice")
+        renaming[int(match[1])] = tuple(map(int, match[2].split("+")))
+    return renaming
+
+
+def _duration(_context: Any, _option: Any, minutes: float | None) -> float | None:
+    if minutes is not None and not 0 < minutes < math.inf:
         raise click.BadParameter(f"expected a finite number above 0, got {minutes}")
     return minutes
 
@@ -67,16 +80,37 @@ class _Train(click.Command):
         return super().parse_args(ctx, spelled_out)
 
 
-def _minutes(default: float) -> Any:
+def _minutes(default: float | None, text: str) -> Any:
     return click.option(
-        "--minutes", default=default, callback=_duration, metavar="M", help="The time to take."
+        "--minutes", type=float, default=default, callback=_duration, metavar="M", help=text
     )
 
 
-_model = click.argument("model", type=_INPUT, metavar="MODEL.keras")
-_files = click.argument("files", type=_INPUT, nargs=-1, required=True, metavar="FILE...")
+def _model_and_files(words: tuple[str, ...]) -> tuple[Path | None, list[Path]]:
+    """A first word that ends in .keras is the model."""
+    has_model = words[0].endswith(".keras") or words[0] == _BUILTIN
+    if has_model and len(words) == 1:
+        raise click.UsageError(f"Missing argument 'FILE' after the model {words[0]}.")
+    files = [_INPUT.convert(word, None, None) for word in words[has_model:]]
+    return _model(None, None, words[0]) if has_model else None, files
+
+
+def _model(_context: Any, _option: Any, word: str | None) -> Any:
+    return word if word in (None, _BUILTIN) else _INPUT.convert(word, None, None)
+
+
+def _map(text: str) -> Any:
+    return click.option("--map", callback=_renaming, metavar="OLD:NEW,...", help=text)
+
+
 _label = click.option(
     "--label", default="classification", metavar="NAME", help="The attribute with the true classes."
+)
+_units = click.option(
+    "--units",
+    metavar="UNITS",
+    help="metre, foot, us-foot or degree, or two as in metre,foot for other units in z. By "
+    "default, those of each file's coordinate system, or else metres.",
 )
 _tile_points = click.option(
     "--tile-points",
@@ -90,26 +124,30 @@ _tile_points = click.option(
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(_VERSION, prog_name="flexops")
 def flexops() -> None:
-    """Trains a network on labelled point clouds (LAS, LAZ, PLY, PCD), and labels others."""
+    """Classifies point clouds (LAS, LAZ, PLY, PCD), with the built-in model or with your own."""
 
 
 @flexops.command()
 @click.option("--out", type=_FOLDER, default="out/demo", help="The folder for the results.")
-@_minutes(0.7)
-def demo(out: Path, minutes: float) -> None:
-    """Train, predict and draw on a generated scene."""
-    _commands().demo(out, _STARTED + 60 * minutes)
+@_minutes(None, "Train a new model for this long, and show it in place of the built-in one.")
+def demo(out: Path, minutes: float | None) -> None:
+    """Classify, score and draw a generated scene."""
+    _commands().demo(out, minutes and _STARTED + 60 * minutes)
 
 
 @flexops.command(cls=_Train)
-@_files
+@click.argument("files", type=_INPUT, nargs=-1, required=True, metavar="FILE...")
 @click.option("--out", type=_OUTPUT, required=True, metavar="MODEL.keras", help="The model's file.")
+@click.option(
+    "--init", callback=_model, metavar="MODEL.keras|builtin", help="A model to fine-tune."
+)
 @click.option(
     "--classes",
     callback=_codes,
     metavar="1,2,3",
     help="The codes to learn. By default, all that occur, except LAS's 0 (never classified).",
 )
+@_map("Renames the true classes. With 1:1+5, class 1 may stand for either.")
 @click.option(
     "--attributes",
     callback=_names,
@@ -118,14 +156,15 @@ def demo(out: Path, minutes: float) -> None:
     "colours every file has.",
 )
 @_label
+@_units
 @click.option(
     "--validate",
     type=_INPUT,
     multiple=True,
     metavar="FILE...",
-    help="Files that choose the best model. By default, patches of the training files do.",
+    help="Files to report the score on. By default, patches of the training files.",
 )
-@_minutes(10.0)
+@_minutes(10.0, "The time to take.")
 @click.option(
     "--steps",
     type=click.IntRange(min=1),
@@ -133,35 +172,59 @@ def demo(out: Path, minutes: float) -> None:
     help="Train for this many steps and not by the clock, which makes a run repeatable.",
 )
 @click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, metavar="S")
+@click.option(
+    "--voxel-size",
+    type=float,
+    metavar="METRES",
+    help="The edge of the finest voxels. By default it follows the points' spacing.",
+)
+@click.option(
+    "--generated",
+    default=0.125,
+    metavar="SHARE",
+    help="The share of generated scenes, which are used if 2 is ground and 6 is buildings.",
+)
+@click.option("--mark-noise", is_flag=True, help="Make the model give noise the classes 7 and 18.")
+@click.option("--log-dir", type=_FOLDER, metavar="FOLDER", help="Write logs for TensorBoard.")
 def train(minutes: float, **arguments: Any) -> None:
-    """Train a model on classified files. Ctrl-C keeps the best so far."""
+    """Train a model on classified files. Ctrl-C keeps the model so far."""
     _commands().train(deadline=_STARTED + 60 * minutes, **arguments)
 
 
 @flexops.command()
-@_model
-@click.argument("file", type=_INPUT)
+@click.argument("words", nargs=-1, required=True, metavar="[MODEL.keras] FILE")
 @click.option("--out", type=_OUTPUT, required=True, help="FILE, with the new classification.")
 @click.option("--plot", type=_OUTPUT, metavar="PNG", help="A picture of the result.")
+@click.option("--keep", callback=_codes, metavar="9,17", help="Classes to leave as they are.")
+@click.option("--confidence", is_flag=True, help="Add the attribute confidence, from 0 to 1.")
+@_units
 @_tile_points
-def predict(**arguments: Any) -> None:
-    """Classify every point of a file."""
-    _commands().predict(**arguments)
+def predict(words: tuple[str, ...], keep: tuple[int, ...] | None, **arguments: Any) -> None:
+    """Classify every point of a file. Without a model, the built-in one does."""
+    model, (file, *others) = _model_and_files(words)
+    if others:
+        raise click.UsageError(
+            f"Got the extra argument {others[0]}: give one file, after a model that ends in .keras."
+        )
+    _commands().predict(model, file, keep=keep or (), **arguments)
 
 
 @flexops.command()
-@_model
-@_files
+@click.argument("words", nargs=-1, required=True, metavar="[MODEL.keras] FILE...")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
+@click.option("--plot", type=_OUTPUT, metavar="PNG", help="Draw truth, prediction and errors.")
+@_map("Renames the true and the predicted classes.")
 @_label
+@_units
 @_tile_points
-def evaluate(**arguments: Any) -> None:
-    """Score a model on classified files."""
-    _commands().evaluate(**arguments)
+def evaluate(words: tuple[str, ...], **arguments: Any) -> None:
+    """Score a model on classified files. Without a model, the built-in one is scored."""
+    model, files = _model_and_files(words)
+    _commands().evaluate(model, files, **arguments)
 
 
 @flexops.command()
-@_model
+@click.argument("model", callback=_model, metavar="MODEL.keras|builtin")
 @click.argument("folder", type=_FOLDER, metavar="DIR")
 def export(**arguments: Any) -> None:
     """Write a model as a TensorFlow SavedModel."""
@@ -169,9 +232,11 @@ def export(**arguments: Any) -> None:
 
 
 @flexops.command()
-def info() -> None:
-    """Show versions, devices and how the ops were built."""
-    _commands().info()
+@click.argument("sources", nargs=-1, metavar="[FILE|MODEL.keras|builtin]...")
+@_units
+def info(**arguments: Any) -> None:
+    """Describe files and models or, without any, this installation."""
+    _commands().info(**arguments)
 
 
 def _say(kind: str, message: object) -> None:

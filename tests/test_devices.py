@@ -11,7 +11,8 @@ import tf_flexops as fx
 from tests.helpers import ROOT, tool_output
 from tests.xla_helpers import GPU
 from tf_flexops import _idle_gpu
-from tf_flexops.cli import commands, devices
+from tf_flexops.cli import commands
+from tf_flexops.segmentation import devices
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -25,7 +26,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [GPU] * gpu)
         details = {"device_name": "Tesla P100"}
         monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: details)
-        for module in (fx, _idle_gpu):
+        for module in (fx, devices, _idle_gpu):
             monkeypatch.setattr(module, "built_with_cuda", lambda: kernels)
         monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: cuda_tensorflow)
 
@@ -75,7 +76,7 @@ def test_a_card_without_kernels_stops_the_work_but_not_info(machine, monkeypatch
         raise tf.errors.InternalError(None, None, "CUDA failed: no kernel image")
 
     machine(gpu=True)
-    monkeypatch.setattr(fx, "knn", refuse)
+    monkeypatch.setattr(devices, "knn", refuse)
     message = r"cannot use GPU:0 \(Tesla P100\): CUDA failed: no kernel image"
     with pytest.raises(ValueError, match=message):
         devices.describe()

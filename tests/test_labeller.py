@@ -7,9 +7,8 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_flexops as fx
-from tf_flexops.cli import tiles
-from tf_flexops.cli.scores import Confusion
 from tf_flexops.models.terrain import survey
+from tf_flexops.segmentation import tiles
 
 ORIGIN = np.array([770_500.0, 6_277_500.0, 100.0])
 
@@ -34,18 +33,20 @@ def test_heights_against_a_naive_search(rng, origin):
     assert np.isnan(heights[~real]).all()
 
 
-@pytest.fixture(scope="module")
-def labeller():
+@pytest.fixture(scope="module", params=["flex", "voxel"])
+def labeller(request):
     keras.utils.set_random_seed(0)
-    segmenter = fx.models.FlexSegmenter(2, (8, 8), length_scale=0.5)
+    segmenter = fx.models.VoxelSegmenter(2, 0.25, (8, 8))
+    if request.param == "flex":
+        segmenter = fx.models.FlexSegmenter(2, (8, 8), length_scale=0.5)
     return fx.models.LidarLabeller([2, 6], ["intensity"], segmenter)
 
 
 def test_map_coordinates_and_missing_values(labeller, rng):
     positions, attributes = rng.integers(0, 2**14, (500, 3)) / 1024, rng.random((500, 1))
-    attributes[0] = 0  # the mean
+    attributes[0] = np.inf if labeller.is_robust else 0  # which is the mean
     expected = labeller([positions, attributes])
-    positions[:, :2] += 16 * 400_000  # a whole number of the largest cells
+    positions[:, :2] += 240 * 25_000  # a whole number of the largest cells
     attributes[0] = np.nan
     assert_allclose(labeller([positions, attributes]), expected, atol=1e-3)
 
@@ -60,6 +61,23 @@ def test_wrong_arguments(labeller):
         labeller([np.ones((4, 3)), np.ones((4, 2))])
     with pytest.raises(ValueError, match="segmenter must have 3 classes, got 2"):
         fx.models.LidarLabeller([1, 2, 3], [], labeller.segmenter)
+    with pytest.raises(ValueError, match="units must be two finite numbers above 0"):
+        fx.models.LidarLabeller([1, 2], [], labeller.segmenter, units=(1, 0))
+
+
+def test_keras_does_not_cut_a_scan_into_batches(labeller, rng):
+    inputs = [rng.random((300, 3)) * 9 + ORIGIN, rng.random((300, 1))]
+    logits, labels = labeller(inputs), rng.integers(0, 2, 300)
+    assert_allclose(labeller.predict(inputs, verbose=0), logits, atol=1e-5)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    labeller.compile(keras.optimizers.SGD(0.0), loss)
+    logs = labeller.fit(
+        inputs, labels, 8, class_weight={1: 5}, validation_data=(inputs, labels), verbose=0
+    ).history
+    assert_allclose(logs["loss"], loss(labels, logits, 1 + 4 * labels), rtol=1e-4)
+    assert_allclose(logs["val_loss"], loss(labels, logits), rtol=1e-4)
+    with pytest.raises(ValueError, match="validation_split would cut the scan"):
+        labeller.fit(inputs, labels, validation_split=0.2)
 
 
 @pytest.mark.parametrize("most", [1, 70, 499, 1000])
@@ -84,20 +102,6 @@ def test_a_margin_cannot_hold_the_whole_cloud():
 def test_one_tile_gives_the_model_s_own_classes(labeller, rng):
     positions, attributes = rng.random((600, 3)) * 9 + ORIGIN, rng.random((600, 1), np.float32)
     positions[5] = np.nan
-    expected = np.argmax(labeller([positions, attributes]), 1)
+    expected = np.take(labeller.classes, np.argmax(labeller([positions, attributes]), 1))
     expected[5] = -1
-    assert_array_equal(tiles.Predictor(labeller, 600)(positions, attributes), expected)
-
-
-def test_scores():
-    confusion = Confusion([2, 5, 6])
-    confusion.add(np.array([0, 0, 0, 2, -1]), np.array([0, 0, 2, 2, 1]))
-    assert confusion.as_dict() == {
-        "mean_iou": pytest.approx(7 / 12),
-        "accuracy": 0.75,
-        "iou": {2: 2 / 3, 5: None, 6: 0.5},
-        "classes": [2, 5, 6],
-        "confusion": [[2, 0, 1], [0, 0, 0], [0, 0, 1]],
-        "scored_points": 4,
-        "left_out_points": 1,
-    }
+    assert_array_equal(tiles.Predictor(labeller)(positions, attributes).codes, expected)

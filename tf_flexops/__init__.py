@@ -3,7 +3,7 @@
 from tf_flexops import _backend  # noqa: F401
 
 # isort: split
-from tf_flexops import _idle_gpu, compat, io, layers, models
+from tf_flexops import _idle_gpu, compat, io, layers, models, segmentation
 from tf_flexops._library import built_with_cuda, library_path, simd_level
 from tf_flexops._version import __version__ as __version__
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
@@ -48,6 +48,7 @@ __all__ = [
     "one_hot",
     "pack",
     "resize",
+    "segmentation",
     "simd_level",
     "voxel_downsample",
 ]

@@ -45,13 +45,15 @@ use() {
   [[ $report == *"Op library: "*"$VIRTUAL_ENV/"* ]]
   [[ $1 != wheel || $report == *"CUDA built in:   yes"* ]]
   python -c 'import importlib.resources as r; assert (r.files("tf_flexops") / "py.typed").is_file()'
+  flexops demo
+  test -s out/demo/segmentation.png
   if [[ -d $tiles ]]; then
+    flexops predict "$tiles"/val_*.laz --out builtin.laz
     flexops train "$tiles"/train_*.laz --classes 1,2,3,4,5,6 --steps 10 --out model.keras
     flexops predict model.keras "$tiles"/val_*.laz --out labelled.laz --plot labelled.png
     test -s labelled.laz -a -s labelled.png
   else
-    flexops demo --minutes 0.3
-    test -s out/demo/segmentation.png
+    flexops train out/demo/unseen.laz --steps 10 --out model.keras
   fi
 }
 

@@ -1,123 +1,85 @@
-"""What each subcommand does. A user's mistake is a ValueError, raised before the long work."""
+"""Turns each subcommand's arguments into calls of `fx.segmentation`, and results into text."""
 
 import json
 import platform
 import sys
-import tempfile
+import time
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 import tf_flexops as fx
-from tf_flexops.cli import dataset, devices, training
-from tf_flexops.cli.scans import LABEL, NEVER_CLASSIFIED, Scan, class_indices, class_title
-from tf_flexops.cli.scene import generate_scene
-from tf_flexops.cli.scores import Confusion
-from tf_flexops.cli.tiles import Predictor
-from tf_flexops.io.replacing import checked_target, explained, replacing
-from tf_flexops.models import LidarLabeller
+from tf_flexops import segmentation
+from tf_flexops.cli import tables
+from tf_flexops.io.replacing import explained
+from tf_flexops.segmentation import devices
 
 _INTERRUPTED = 130  # as a shell reports Ctrl-C
+_DEMO_SCENE = {"seed": 0, "size": 110, "density": 8}
+_DEMO_TRAINING_SCENES = 6
+# Fewer steps than this teach too little for the result to show anything.
+_FEWEST_DEMO_STEPS = 60
+
+
+def _minutes_until(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 1e-3) / 60
 
 
 def train(
-    files: Sequence[Path],
-    out: Path,
-    deadline: float,
-    validate: Sequence[Path] = (),
-    classes: Sequence[int] | None = None,
-    attributes: Sequence[str] | None = None,
-    label: str = LABEL,
-    steps: int | None = None,
-    seed: int = 0,
-) -> None:
-    _check_output(out, ".keras")
-    for path in validate:
-        if any(map(path.samefile, files)):
-            raise ValueError(f"{path} is given for both training and validation")
-    keras.utils.set_random_seed(seed)
-    if steps:
+    files: Sequence[Path], out: Path, deadline: float, **options: Any
+) -> fx.models.LidarLabeller:
+    if options.get("steps"):
         tf.config.experimental.enable_op_determinism()
-    device = devices.describe()
-    rng = np.random.default_rng(seed)
-    data = dataset.prepare(files, validate, classes, attributes, label, rng)
-    model = data.model
-    points = sum(np.sum(piece.labels >= 0) for piece in data.training)
-    inputs = ", ".join(["positions", *model.attributes])
-    print(f"Device: {device}")
-    print(f"Learning the classes {list(model.classes)} of {points:,} points from {inputs}.")
-    if not validate:
-        print("Validating on patches held out of these files; other files will score lower.")
-
-    outcome = training.fit(data, deadline, steps, rng)
-    # Keras writes only to a name that ends in .keras.
-    with explained("write", out), tempfile.TemporaryDirectory() as folder:
-        model.save(saved := Path(folder, "model.keras"))
-        _write(out, saved.read_bytes())
-    print(f"Wrote the best model so far to {out} (validation IoU {outcome.mean_iou:.3f}).")
-    if outcome.interrupted:
+    try:
+        return segmentation.train(files, out, minutes=_minutes_until(deadline), **options)
+    except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
 
 
-def predict(model: Path, file: Path, out: Path, plot: Path | None, tile_points: int) -> None:
-    fx.io.check_writable(out)
-    if plot:
-        _check_output(plot, ".png")
-    device = devices.describe()
-    labeller, scan = _load(model), Scan.read(file)
-    attributes = scan.attributes(labeller.attributes)
-    scan.cloud.attributes.pop(scan.stored_name(LABEL) or LABEL, None)
-    fx.io.check_writable(out, scan.cloud, labeller.classes)
-
-    print(f"Device: {device}", flush=True)
-    indices = Predictor(labeller, tile_points)(scan.cloud.positions, attributes)
-    codes = np.array([*labeller.classes, NEVER_CLASSIFIED])  # the last is -1's
-    scan.cloud.attributes[LABEL] = codes.astype(np.min_scalar_type(codes.max()))[indices]
-    fx.io.write(out, scan.cloud)
-    print(f"Wrote {len(indices):,} classified points to {out}.")
-    if plot:
-        _draw(plot, scan, labeller, {"Predicted classes": indices})
+def predict(model: Path | None, file: Path, out: Path, **options: Any) -> None:
+    segmentation.predict(file, out, model, verbose=True, **options)
 
 
-def evaluate(
-    model: Path, files: Sequence[Path], as_json: bool, label: str, tile_points: int
-) -> None:
-    devices.describe()  # for its warnings
-    labeller = _load(model)
-    classify, confusion = Predictor(labeller, tile_points), Confusion(labeller.classes)
-    all_las = True
-    for scan in map(Scan.read, files):
-        truth = class_indices(scan.codes(label), labeller.classes)
-        if not np.any(truth >= 0):
-            raise ValueError(f"{scan.path} has no labels of the classes {list(labeller.classes)}")
-        confusion.add(truth, classify(scan.cloud.positions, scan.attributes(labeller.attributes)))
-        all_las &= scan.is_las
-    titles = [class_title(code, all_las) for code in labeller.classes]
-    print(json.dumps(confusion.as_dict()) if as_json else confusion.as_text(titles))
+def evaluate(model: Path | None, files: Sequence[Path], as_json: bool, **options: Any) -> None:
+    report = segmentation.evaluate(files, model, **options)
+    if as_json:
+        print(json.dumps(report))
+        return
+    all_las = all(path.suffix.lower() in (".las", ".laz") for path in files)
+    print(tables.scores(report, is_asprs=all_las or model is None))
+    if options.get("plot"):
+        print(f"Drew {options['plot']}.")
 
 
-def export(model: Path, folder: Path) -> None:
-    if folder.is_dir() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists():
-        raise ValueError(f"cannot write {folder}: it holds files other than a SavedModel")
-    labeller = _load(model)
-    with explained("write", folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        checked_target(folder / "saved_model.pb")
-        labeller.export(str(folder), verbose=False)
+def export(model: Path | None, folder: Path) -> None:
+    labeller = segmentation.load(model)
+    segmentation.export(labeller, folder)
+    units = segmentation.info(labeller)["units"] or "those that it was trained in"
+    attributes = ", ".join(labeller.attributes)
+    if attributes and labeller.is_robust:
+        attributes += "; a column of NaN stands for a missing one"
     print(
         f"Wrote {folder}. Load {fx.library_path()} with tf.load_op_library before it.\n"
         f"serve(positions: float64 [N, 3], attributes: float32 [N, {len(labeller.attributes)}])\n"
-        f"  attributes: {', '.join(labeller.attributes) or 'none'}\n"
+        f"  units: {units}\n"
+        f"  attributes: {attributes or 'none'}\n"
         f"  gives labels: int32 [N], and logits: float32 [N, {len(labeller.classes)}], "
         f"for the classes {list(labeller.classes)}"
     )
 
 
-def info() -> None:
+def info(sources: Sequence[str] = (), units: str | None = None) -> None:
+    for index, source in enumerate(sources):
+        print(
+            "\n" * (index > 0) + tables.description(source, segmentation.info(source, units=units))
+        )
+    if sources:
+        return
     present = [device.name.partition(":")[2] for device in tf.config.list_physical_devices()]
     try:
         in_use = devices.describe()
@@ -136,56 +98,27 @@ def info() -> None:
         "CUDA built in": "yes" if fx.built_with_cuda() else "no",
         "Op library": fx.library_path(),
     }
-    for name, value in rows.items():
-        print(f"{name + ':':17}{value}")
+    print(tables.fields(rows))
 
 
-def demo(out: Path, deadline: float) -> None:
+def demo(out: Path, deadline: float | None) -> None:
+    """Shows the built-in model or, given a deadline, one that is trained until then."""
     print("This demo uses generated scenes of ground, trees and buildings, not real scans.")
     with explained("write", out):
         out.mkdir(parents=True, exist_ok=True)
-    rng = np.random.default_rng(0)
-    *files, unseen = (out / f"{name}.laz" for name in ("train_1", "train_2", "train_3", "unseen"))
-    for path in (*files, unseen):
-        fx.io.write(path, generate_scene(rng))
-    train(files, out / "model.keras", deadline)
-
-    labeller, scan = _load(out / "model.keras"), Scan.read(unseen)
-    truth = class_indices(scan.codes(LABEL), labeller.classes)
-    predicted = Predictor(labeller, len(truth))(scan.cloud.positions, scan.attributes([]))
-    confusion = Confusion(labeller.classes)
-    confusion.add(truth, predicted)
-    print(f"\n{confusion.as_text([class_title(code, True) for code in labeller.classes])}")
-    _draw(out / "segmentation.png", scan, labeller, {"Truth": truth, "Prediction": predicted})
-
-
-def _load(path: Path) -> LidarLabeller:
-    advice = f"{path} is not a model that `flexops train` wrote"
-    try:
-        model = keras.saving.load_model(path, compile=False)
-    except Exception as error:  # a damaged archive can fail in any of several libraries
-        raise ValueError(f"{advice}: {str(error).splitlines()[0]}") from error
-    if not isinstance(model, LidarLabeller):
-        raise ValueError(f"{advice}: it is a {type(model).__name__}, not a LidarLabeller")
-    return model
-
-
-def _check_output(path: Path, suffix: str) -> None:
-    with explained("write", path):
-        # Keras reads its own extension only in lower case.
-        if suffix != (path.suffix if suffix == ".keras" else path.suffix.lower()):
-            raise ValueError(f"the extension must be {suffix}, got {path.suffix!r}")
-        checked_target(path)
-
-
-def _write(path: Path, content: bytes) -> None:
-    with replacing(checked_target(path)) as file:
-        file.write(content)
-
-
-def _draw(path: Path, scan: Scan, model: LidarLabeller, rows: dict[str, np.ndarray]) -> None:
-    from tf_flexops.cli.picture import draw  # Matplotlib is slow to load
-
-    with explained("write", path):
-        _write(path, draw(scan, model.classes, rows))
-    print(f"Drew {path}.")
+    fx.io.write(unseen := out / "unseen.laz", segmentation.generate_scene(**_DEMO_SCENE))
+    model = None
+    if deadline is not None:
+        files = [out / f"train_{n}.laz" for n in range(1, _DEMO_TRAINING_SCENES + 1)]
+        for seed, path in enumerate(files, 1):
+            fx.io.write(path, segmentation.generate_scene(seed, size=70, density=8))
+        steps = train(files, model := out / "model.keras", deadline).provenance["steps"]
+        if steps < _FEWEST_DEMO_STEPS:
+            warnings.warn(
+                f"the time allowed only {steps} of the {_FEWEST_DEMO_STEPS} steps that a useful "
+                "model needs, so the scores below are poor. Give more --minutes, or none to see "
+                "the built-in model",
+                stacklevel=2,
+            )
+    print(f"Classifying {unseen} with {model or 'the built-in model'}.\n")
+    evaluate(model, [unseen], as_json=False, plot=out / "segmentation.png")

@@ -3,5 +3,6 @@
 from tf_flexops.models.classifier import FlexClassifier
 from tf_flexops.models.labeller import LidarLabeller
 from tf_flexops.models.segmenter import FlexSegmenter
+from tf_flexops.models.voxel_segmenter import VoxelSegmenter
 
-__all__ = ["FlexClassifier", "FlexSegmenter", "LidarLabeller"]
+__all__ = ["FlexClassifier", "FlexSegmenter", "LidarLabeller", "VoxelSegmenter"]

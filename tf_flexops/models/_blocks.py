@@ -18,10 +18,10 @@ from tf_flexops.models._pyramid import GROWTH, Scale
 UPSAMPLING_NEIGHBORS = 4
 # A convolution's output grows with its offsets, so without a cap an isolated point's features
 # would grow with every layer, until they overflow.
-_activate = tf.nn.relu6
+activate = tf.nn.relu6
 
 
-class _Block(FlexopsLayer):
+class Block(FlexopsLayer):
     """Makes its layers with its own precision, which need not be the global one."""
 
     def _convolution(self, width: int, level: int) -> layers.FlexConv:
@@ -33,7 +33,7 @@ class _Block(FlexopsLayer):
         return keras.layers.Dense(width, dtype=self.dtype_policy, **options)
 
 
-class Residual(_Block):
+class Residual(Block):
     """Adds to each point's features what a convolution and a pointwise layer make of them."""
 
     def __init__(self, width: int, level: int, **kwargs: Any) -> None:
@@ -46,10 +46,10 @@ class Residual(_Block):
     def call(self, inputs: Any) -> tf.Tensor:
         features, positions, neighbors = inputs
         context = self.convolution([features, positions, neighbors]) + self.centre(features)
-        return features + self.mix(_activate(context))
+        return features + self.mix(activate(context))
 
 
-class Down(_Block):
+class Down(Block):
     """Carries features to the next coarser scale."""
 
     def __init__(self, width: int, level: int, **kwargs: Any) -> None:
@@ -60,10 +60,10 @@ class Down(_Block):
 
     def call(self, inputs: Any) -> tf.Tensor:
         features, _, neighbors, _ = inputs
-        return _activate(self.convolution(inputs) + self.mix(self.pool([features, neighbors])))
+        return activate(self.convolution(inputs) + self.mix(self.pool([features, neighbors])))
 
 
-class Up(_Block):
+class Up(Block):
     """Carries features to the next finer scale, and joins them with the encoder's there."""
 
     def __init__(self, width: int, level: int, **kwargs: Any) -> None:
@@ -76,11 +76,11 @@ class Up(_Block):
     def call(self, inputs: Any) -> tf.Tensor:
         coarse_features, coarse, fine_features, fine, fine_neighbors = inputs
         context = self.convolution([coarse_features, coarse, self.search([coarse, fine]), fine])
-        features = _activate(context + self.skip(fine_features))
+        features = activate(context + self.skip(fine_features))
         return self.residual([features, fine, fine_neighbors])
 
 
-class Encoder(_Block):
+class Encoder(Block):
     """Maps `[features, scales]` to the features of every scale."""
 
     def __init__(self, widths: Sequence[int], **kwargs: Any) -> None:

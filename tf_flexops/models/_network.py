@@ -1,4 +1,4 @@
-"""What the segmenter and the classifier share: arguments, encoder, unlabelled points, export."""
+"""What the networks share: arguments, encoder, unlabelled points, export."""
 
 import math
 from collections.abc import Sequence
@@ -16,30 +16,16 @@ from tf_flexops.ops._ordering import spatial_order
 from tf_flexops.ops.grouping import group
 
 
-class Network(FlexopsLayer, keras.Model):
+class PointModel(FlexopsLayer, keras.Model):
     """A model called on `[positions [B, N, 3], features [B, N, C]]`."""
 
-    def __init__(
-        self,
-        num_classes: int,
-        widths: Sequence[int],
-        k: int,
-        length_scale: float | None,
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, num_classes: int, widths: Sequence[int], k: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.num_classes = arguments.check_positive_int("num_classes", num_classes)
         if not isinstance(widths, Sequence) or not widths:
             raise ValueError(f"widths must list the channels of each scale, got {widths!r}")
         self.widths = tuple(arguments.check_positive_int("widths", width) for width in widths)
         self.k = arguments.check_positive_int("k", k)
-        self.length_scale = None
-        if length_scale is not None:
-            self.length_scale = arguments.check_number("length_scale", length_scale)
-            if not 0 < self.length_scale < math.inf:
-                raise ValueError(f"length_scale must be finite and above 0, got {length_scale}")
-        self.pyramid = Pyramid(len(self.widths), self.k, self.length_scale)
-        self.encoder = Encoder(self.widths, dtype=self.dtype_policy)
         self._position_type = "float32"
 
     def build(self, input_shape: Any) -> None:
@@ -55,8 +41,7 @@ class Network(FlexopsLayer, keras.Model):
         with tf.init_scope():  # one point builds every layer
             self.call([tf.zeros((1, 1, 3)), tf.zeros((1, 1, self.channels))])
 
-    def encode(self, inputs: Any) -> tuple[list[tf.Tensor], list[Scale], tf.Tensor]:
-        """Returns each scale's features and points, and the order in which it holds the input."""
+    def checked(self, inputs: Any) -> tuple[tf.Tensor, tf.Tensor]:
         positions, features = self.unpack(inputs, "positions", "features")
         positions = arguments.as_points("positions", positions)
         self._position_type = positions.dtype.name
@@ -68,11 +53,7 @@ class Network(FlexopsLayer, keras.Model):
                 raise ValueError(f"{name} must have shape [B, N, {size}], got {tensor.shape}")
         demand = "features must have one row for each of positions"
         features = arguments.one_for_each_row(demand, features, positions, channels=True)
-        features = tf.where(is_real(positions), tf.cast(features, self.compute_dtype), 0)
-        # Gathering from shuffled points costs several times as much.
-        order = spatial_order(positions)
-        scales = self.pyramid(group(positions, order))
-        return self.encoder((group(features, order), scales)), scales, order
+        return positions, tf.cast(features, self.compute_dtype)
 
     def compute_loss(
         self,
@@ -125,5 +106,38 @@ class Network(FlexopsLayer, keras.Model):
         super().export(filepath, format, verbose, input_signature, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
-        own = ("num_classes", "widths", "k", "length_scale")
+        own = ("num_classes", "widths", "k")
         return super().get_config() | {name: getattr(self, name) for name in own}
+
+
+class Network(PointModel):
+    """A `PointModel` that encodes each cloud on a pyramid of farthest-point samples."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        widths: Sequence[int],
+        k: int,
+        length_scale: float | None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(num_classes, widths, k, **kwargs)
+        self.length_scale = None
+        if length_scale is not None:
+            self.length_scale = arguments.check_number("length_scale", length_scale)
+            if not 0 < self.length_scale < math.inf:
+                raise ValueError(f"length_scale must be finite and above 0, got {length_scale}")
+        self.pyramid = Pyramid(len(self.widths), self.k, self.length_scale)
+        self.encoder = Encoder(self.widths, dtype=self.dtype_policy)
+
+    def encode(self, inputs: Any) -> tuple[list[tf.Tensor], list[Scale], tf.Tensor]:
+        """Returns each scale's features and points, and the order in which it holds the input."""
+        positions, features = self.checked(inputs)
+        features = tf.where(is_real(positions), features, 0)
+        # Gathering from shuffled points costs several times as much.
+        order = spatial_order(positions)
+        scales = self.pyramid(group(positions, order))
+        return self.encoder((group(features, order), scales)), scales, order
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"length_scale": self.length_scale}

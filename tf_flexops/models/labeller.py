@@ -1,42 +1,64 @@
 """A segmenter together with all that it takes to apply it to a scan."""
 
+import json
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import FlexopsLayer, serializable
+from tf_flexops.models import _relief, _sensor, _survey
+from tf_flexops.models._one_scan import OneScanModel
+from tf_flexops.models._survey import Survey, survey_scan
 from tf_flexops.models.segmenter import FlexSegmenter
 from tf_flexops.models.terrain import LEVELS, Terrain, survey
+from tf_flexops.models.voxel_segmenter import VoxelSegmenter
 from tf_flexops.ops import _arguments as arguments
 from tf_flexops.ops._arguments import is_real
 from tf_flexops.ops.pooling import global_pool
 
+LOW_NOISE, HIGH_NOISE = 7, 18  # in LAS
 _FEATURE_LIMIT = 10.0  # standard deviations
 
 
+class Decision(NamedTuple):
+    """Each point's logits, and its class code, which is -1 if it has no finite position."""
+
+    logits: tf.Tensor
+    labels: tf.Tensor
+
+
 @serializable
-class LidarLabeller(FlexopsLayer, keras.Model):
+class LidarLabeller(FlexopsLayer, OneScanModel):
     """What `flexops train` saves: it maps one scan, as a file holds it, to logits `[N, classes]`.
 
     Called on `[positions [N, 3], attributes [N, A]]`, with z up and map coordinates in float64.
-    It adds heights above the local ground to the attributes, standardises both, centres the
-    positions and applies `segmenter`.
+    With a `VoxelSegmenter`, it sets noise aside, estimates the ground, and frees the attributes
+    of the sensor's scale; a column of NaN stands for one that the scan lacks. With a
+    `FlexSegmenter`, it adds heights above the lowest points nearby, and standardises.
 
     Args:
         classes: the code of each logit.
         attributes: the name of each column of attributes.
-        segmenter: a `FlexSegmenter` with as many classes.
-        cell_size: the finest map cell in which it looks for the ground, in the positions' units.
+        segmenter: a `VoxelSegmenter` or a `FlexSegmenter` with as many classes.
+        cell_size: the finest map cell in which it looks for the ground. Like the segmenter's
+            lengths, it is in metres if there are `units`, and else in the positions' units.
+        units: the metres in one unit of the positions, horizontally and vertically, if known.
+        mark_noise: gives noise the codes 7 (low) and 18 (high) in place of one of `classes`.
+        provenance: what it was trained on, as values that JSON can hold.
     """
 
     def __init__(
         self,
         classes: Sequence[int],
         attributes: Sequence[str],
-        segmenter: FlexSegmenter,
+        segmenter: FlexSegmenter | VoxelSegmenter,
         cell_size: float = 0.5,
+        units: Sequence[float] | None = None,
+        mark_noise: bool = False,
+        provenance: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -45,38 +67,110 @@ class LidarLabeller(FlexopsLayer, keras.Model):
         self.attributes = tuple(attributes)
         self.segmenter = segmenter
         self.cell_size = arguments.check_number("cell_size", cell_size)
+        self.units = None if units is None else tuple(map(float, units))
+        self.mark_noise = bool(mark_noise)
+        self.provenance = provenance or {}
         if segmenter.num_classes != len(self.classes):
             raise ValueError(
                 f"segmenter must have {len(self.classes)} classes, got {segmenter.num_classes}"
             )
-        channels = len(self.attributes) + LEVELS
+        if self.units is not None and [0 < u < math.inf for u in self.units] != [True, True]:
+            raise ValueError(f"units must be two finite numbers above 0, got {units}")
+        if not self.is_robust and (self.mark_noise or self.units):
+            raise ValueError("units and mark_noise need a VoxelSegmenter, got a FlexSegmenter")
+        scaled = len(self.attributes) + (0 if self.is_robust else LEVELS)
         self.mean, self.deviation = (
-            self.add_weight(
-                (channels,), start, "float32", trainable=False, autocast=False, name=name
-            )
+            self.add_weight((scaled,), start, "float32", trainable=False, autocast=False, name=name)
             for name, start in (("mean", "zeros"), ("deviation", "ones"))
         )
         if not segmenter.built:
-            segmenter.build([(None, None, 3), (None, None, channels)])
+            segmenter.build([(None, None, 3), (None, None, len(self.feature_names))])
         self.built = True
 
-    def survey(self, positions: tf.Tensor) -> Terrain:
-        """The one step that needs the whole scan; the others can take it tile by tile."""
-        return survey(positions, self.cell_size)
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return json.loads(self._provenance)
 
-    def measure(self, positions: tf.Tensor, attributes: tf.Tensor, terrain: Terrain) -> tf.Tensor:
+    @provenance.setter
+    def provenance(self, facts: Mapping[str, Any]) -> None:
+        self._provenance = json.dumps(dict(facts))  # as text, which Keras does not track
+
+    @property
+    def is_robust(self) -> bool:
+        """Whether it copes with noise, other sensors and missing attributes."""
+        return isinstance(self.segmenter, VoxelSegmenter)
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A name for each channel that the segmenter takes."""
+        if not self.is_robust:
+            return [f"terrain {i}" for i in range(LEVELS)] + [a.lower() for a in self.attributes]
+        terrain = [f"terrain {i}" for i in range(_survey.CHANNELS)]
+        return terrain + _sensor.channel_names(self.attributes)
+
+    def survey(self, positions: tf.Tensor, attributes: tf.Tensor = None) -> Terrain | Survey:
+        """The one step that needs the whole scan; the others can take it tile by tile."""
+        if not self.is_robust:
+            return survey(positions, self.cell_size)
+        if attributes is None:
+            attributes = tf.fill([tf.shape(positions)[0], len(self.attributes)], math.nan)
+        return survey_scan(self._in_cells(positions), tf.cast(attributes, tf.float32))
+
+    def measure(self, positions: tf.Tensor, attributes: tf.Tensor, terrain: Any) -> tf.Tensor:
         """Each point's features before they are standardised."""
+        attributes = tf.cast(attributes, tf.float32)
+        if self.is_robust:
+            scaled = (attributes - self.mean) / self.deviation
+            sensor = _sensor.sensor_features(self.attributes, attributes, terrain.quantiles, scaled)
+            return tf.concat([terrain.features(self._in_cells(positions)), sensor], 1)
         # The logarithm keeps centimetres visible near the ground, where most classes meet.
         heights = tf.math.log1p(terrain.heights(positions) * (2 / self.cell_size))
-        return tf.concat([heights, tf.cast(attributes, tf.float32)], 1)
+        return tf.concat([heights, attributes], 1)
 
     def standardize(self, features: tf.Tensor) -> tf.Tensor:
         """A missing value becomes the mean, and a wild one is capped."""
+        if self.is_robust:
+            return features  # they are measured on a common scale
         features = (features - self.mean) / self.deviation
         features = tf.where(tf.math.is_nan(features), 0.0, features)
         return tf.clip_by_value(features, -_FEATURE_LIMIT, _FEATURE_LIMIT)
 
+    def prepare(
+        self, positions: tf.Tensor, attributes: tf.Tensor, terrain: Any
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The segmenter's positions, which are NaN for noise, and its features."""
+        features = self.standardize(self.measure(positions, attributes, terrain))
+        if self.is_robust:
+            in_metres = positions * self._metres()
+            positions = tf.where(
+                terrain.stray[:, tf.newaxis], tf.cast(math.nan, "float64"), in_metres
+            )
+        return positions, features
+
     def call(self, inputs: Any) -> tf.Tensor:
+        return self._decide_all(inputs).logits
+
+    def segment(self, positions: tf.Tensor, attributes: tf.Tensor, terrain: Any) -> tf.Tensor:
+        """The logits of some points of a surveyed scan, whose cells `terrain` lists."""
+        return self.decide(positions, attributes, terrain).logits
+
+    def decide(self, positions: tf.Tensor, attributes: tf.Tensor, terrain: Any) -> Decision:
+        """As `segment`, with the class codes too."""
+        real = is_real(positions)
+        points, features = self.prepare(positions, attributes, terrain)
+        if self.is_robust:
+            logits = self.segmenter.label(points[tf.newaxis], features[tf.newaxis])[0]
+            logits = tf.where(real, logits, 0)
+        else:
+            centred = tf.cast(points - global_pool(points, "mean", mask=real[:, 0]), tf.float32)
+            logits = self.segmenter([centred[tf.newaxis], features[tf.newaxis]])[0]
+        labels = tf.gather(tf.constant(self.classes, tf.int32), tf.argmax(logits, 1))
+        if self.mark_noise:
+            is_high = features[:, _relief.GROUND_CHANNEL] > 0
+            labels = tf.where(terrain.stray, tf.where(is_high, HIGH_NOISE, LOW_NOISE), labels)
+        return Decision(logits, tf.where(real[:, 0], labels, -1))
+
+    def _decide_all(self, inputs: Any) -> Decision:
         positions, attributes = self.unpack(inputs, "positions", "attributes")
         for name, tensor, size in (
             ("positions", positions, 3),
@@ -84,15 +178,16 @@ class LidarLabeller(FlexopsLayer, keras.Model):
         ):
             if not tensor.shape.is_compatible_with([None, size]):
                 raise ValueError(f"{name} must have shape [N, {size}], got {tensor.shape}")
-        positions = tf.cast(positions, tf.float64)
-        return self.segment(positions, attributes, self.survey(positions))
+        positions = tf.ensure_shape(tf.cast(positions, tf.float64), [None, 3])
+        attributes = tf.ensure_shape(attributes, [None, len(self.attributes)])
+        return self.decide(positions, attributes, self.survey(positions, attributes))
 
-    def segment(self, positions: tf.Tensor, attributes: tf.Tensor, terrain: Terrain) -> tf.Tensor:
-        """The logits of some points of a surveyed scan, whose cells `terrain` lists."""
-        features = self.standardize(self.measure(positions, attributes, terrain))
-        centre = global_pool(positions, "mean", mask=is_real(positions)[:, 0])
-        centred = tf.cast(positions - centre, tf.float32)
-        return self.segmenter([centred[tf.newaxis], features[tf.newaxis]])[0]
+    def _metres(self) -> tf.Tensor:
+        horizontal, vertical = self.units or (1, 1)
+        return tf.constant([horizontal, horizontal, vertical], tf.float64)
+
+    def _in_cells(self, positions: tf.Tensor) -> tf.Tensor:
+        return positions * (self._metres() / self.cell_size)
 
     def export(
         self, filepath: Any, format: str = "tf_saved_model", verbose: bool | None = None
@@ -101,9 +196,7 @@ class LidarLabeller(FlexopsLayer, keras.Model):
         arguments.check_choice("format", format, ["tf_saved_model"])
 
         def serve(positions: tf.Tensor, attributes: tf.Tensor) -> dict[str, tf.Tensor]:
-            logits = self([positions, attributes])
-            labels = tf.gather(tf.constant(self.classes, tf.int32), tf.argmax(logits, 1))
-            return {"labels": tf.where(is_real(positions)[:, 0], labels, -1), "logits": logits}
+            return self._decide_all([positions, attributes])._asdict()
 
         archive = keras.export.ExportArchive()
         archive.track(self)
@@ -120,6 +213,9 @@ class LidarLabeller(FlexopsLayer, keras.Model):
             "attributes": self.attributes,
             "segmenter": keras.saving.serialize_keras_object(self.segmenter),
             "cell_size": self.cell_size,
+            "units": self.units,
+            "mark_noise": self.mark_noise,
+            "provenance": self.provenance,
         }
 
     @classmethod

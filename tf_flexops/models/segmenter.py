@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_flexops.layers._base import Shape, serializable
 from tf_flexops.models._blocks import Up
+from tf_flexops.models._class_weights import PointWeighting
 from tf_flexops.models._network import Network
 from tf_flexops.ops._arguments import is_real
 from tf_flexops.ops._ordering import argsort
@@ -15,7 +16,7 @@ from tf_flexops.ops.grouping import group
 
 
 @serializable
-class FlexSegmenter(Network):
+class FlexSegmenter(Network, PointWeighting):
     """A residual encoder-decoder that gives logits `[B, N, num_classes]`.
 
     Called on `[positions [B, N, 3], features [B, N, C]]`, with any B and N. A point whose position

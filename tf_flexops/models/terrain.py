@@ -1,4 +1,4 @@
-"""The ground and the canopy around each point of a scan."""
+"""The ground and the canopy around each point of a scan, for a labeller on a `FlexSegmenter`."""
 
 import math
 from typing import NamedTuple
@@ -20,6 +20,10 @@ class Terrain(NamedTuple):
 
     levels: tf.Tensor
     cells: tf.Tensor
+
+    def of(self, rows: tf.Tensor) -> "Terrain":
+        """The same for some of the points."""
+        return self._replace(cells=tf.gather(self.cells, rows))
 
     def heights(self, positions: tf.Tensor) -> tf.Tensor:
         """Each point's vertical distances `[N, L]` from its cell's levels."""

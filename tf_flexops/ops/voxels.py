@@ -67,6 +67,11 @@ def voxel_downsample(
     return Voxels(means, features, inverse, splits)
 
 
+def merge_voxels(features: tf.Tensor, voxels: Voxels) -> tf.Tensor:
+    """The means of further features over voxels that are known already."""
+    return raw_ops.flexops_voxel_means(features, voxels.inverse, voxels.row_splits[-1]).means
+
+
 tf.no_gradient("Flexops>Voxelize")
 
 

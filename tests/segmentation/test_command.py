@@ -7,8 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-import warnings
-from functools import partial
 
 import keras
 import laspy
@@ -19,47 +17,24 @@ from matplotlib.image import imread
 from numpy.testing import assert_array_equal
 from tensorflow.python.framework import config as tf_config
 
-import flexops_command
 import tf_flexops as fx
 from tests.helpers import ROOT
-from tf_flexops.cli import dataset, devices, training
+from tests.segmentation.helpers import (
+    BUILDING,
+    GROUND,
+    TREE,
+    UNKNOWN,
+    call,
+    changed,
+    write_las,
+    write_tile,
+)
+from tf_flexops.segmentation import devices, fitting
 
-MAP_ORIGIN = np.array([770_500.0, 6_277_500.0, 100.0])
-GROUND, TREE, BUILDING, UNKNOWN = 2, 5, 40, 64
 COMMAND = [sys.executable, str(ROOT / "flexops_command.py")]
 # TensorFlow's own settings are left out, and the command must overrule Keras's.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
 ENVIRONMENT["KERAS_BACKEND"] = "torch"
-
-
-def write_tile(path, count, seed=0, side=12):
-    """Ground, roofs and crowns, in random order. A tenth of the points have another class."""
-    rng = np.random.default_rng(seed)
-    x, y = rng.uniform(0, side, (2, count))
-    roof = (np.abs(x % 12 - 3) < 2) & (np.abs(y % 12 - 6) < 4)
-    crown = np.hypot(x % 12 - 9, y % 12 - 6) < 2.5
-    z = np.select([roof, crown], [4, rng.uniform(5, 9, count)]) + rng.normal(0, 0.02, count)
-    codes = np.select([roof, crown], [BUILDING, TREE], GROUND)
-
-    header = laspy.LasHeader(version="1.4", point_format=7)
-    header.offsets, header.scales = MAP_ORIGIN, [0.001] * 3
-    header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr('PROJCS["Lambert-93"]'))
-    las = laspy.LasData(header)
-    las.xyz = np.column_stack([x, y, z]) + MAP_ORIGIN
-    las.classification = np.where(rng.random(count) < 0.1, UNKNOWN, codes)
-    las.intensity, las.gps_time = rng.integers(0, 4000, count), rng.random(count)
-    las.write(path)
-
-
-def call(line):
-    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
-        patch.setattr(sys, "argv", ["flexops", *(w.replace("~", " ") for w in line.split())])
-        patch.setattr(os, "environ", dict(os.environ))
-        warnings.simplefilter("always", UserWarning)
-        try:
-            return flexops_command.run()
-        finally:
-            tf_config.disable_op_determinism()  # or later tests would run under it
 
 
 @pytest.fixture(scope="module")
@@ -89,12 +64,6 @@ def here(folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
     capsys.readouterr()
     return folder
-
-
-@pytest.fixture
-def small_network(monkeypatch):
-    """Most of a short run goes into tracing, which takes longer with each scale."""
-    monkeypatch.setattr(dataset, "FlexSegmenter", partial(dataset.FlexSegmenter, widths=(8, 8)))
 
 
 def test_help_and_version_do_not_load_tensorflow():
@@ -132,7 +101,7 @@ def test_predict_changes_only_the_classes_and_evaluate_agrees(here, capsys):
     assert list(report["iou"]) == ["2", "5", "40"]
     assert report["mean_iou"] > 0.9
     assert call("evaluate model.keras new.las") == 0
-    assert f"2 ground         {report['iou']['2']:7.3f}" in capsys.readouterr().out
+    assert re.search(rf"2 ground +{report['iou']['2']:.3f}", capsys.readouterr().out)
 
 
 def test_tiles_agree_with_one_pass(here):
@@ -203,7 +172,7 @@ def test_steps_turn_on_op_determinism(here, monkeypatch, limit, expected):
         seen.append(tf_config.is_op_determinism_enabled())
         raise ValueError("far enough")
 
-    monkeypatch.setattr(training, "fit", fit)
+    monkeypatch.setattr(fitting, "fit", fit)
     call(f"train b.LAZ {limit} --out never.keras")
     assert seen == [expected]
 
@@ -221,7 +190,7 @@ def test_the_device_is_named_and_an_idle_gpu_is_a_warning(here, capsys, monkeypa
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(devices, "has_nvidia_driver", lambda: True)
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind=None: [])
-    monkeypatch.setattr(training, "fit", lambda *_: training.Outcome(0, False))
+    monkeypatch.setattr(fitting, "fit", lambda *_: fitting.Outcome(0, 1, False))
     assert call(line) == 0
     text = capsys.readouterr()
     assert re.search(rf"^Device( in use)?: +CPU \({fx.simd_level()}\)$", text.out, re.M)
@@ -244,7 +213,23 @@ MISTAKES = {
     "train bare.ply --out m.keras": "no attribute 'classification', so no labels",
     "train halves.ply --out m.keras": "must hold whole class codes, got 2.5",
     "train cut.las --out m.keras": "cannot read cut.las",
-    "predict model.keras bare.ply --out b.LAZ": "no attribute 'intensity', which the model needs",
+    "train a.las --out m.keras --attributes warmth": "no attribute 'warmth'",
+    "train a.las --out m.keras --map 3=1": "expected pairs of codes",
+    "train a.las --out m.keras --map 3:1,3:2": "class 3 is renamed twice",
+    "train a.las --out m.keras --init text.keras": "text.keras is not a model",
+    "train a.las --out m.keras --init builtin --voxel-size 1": "cannot be given with --init",
+    "train a.las --out m.keras --voxel-size 0": "voxel_size must be finite and above 0",
+    "train a.las --out m.keras --generated 1": "at least 0 and below 1",
+    "train a.las --out m.keras --log-dir a.las/logs": "cannot write a.las/logs",
+    "predict model.keras --out b.LAZ": "Missing argument 'FILE' after the model",
+    "predict missing.keras a.las --out b.LAZ": "'missing.keras' does not exist",
+    "predict a.las new.las --out b.LAZ": "extra argument new.las",
+    "predict a.las --out b.LAZ --units yard": "units must be metre, foot, us-foot or degree",
+    "predict a.las --out b.LAZ --units degree": "which is no longitude and latitude",
+    "evaluate a.las --map 1:3+4": "must give 1 one new class",
+    "evaluate a.las --plot p.svg": "the extension must be .png",
+    "info missing.las": "cannot read missing.las",
+    "info missing.keras": "cannot read missing.keras",
     "predict model.keras old.las --out b.LAZ": "'classification' has the value 40",
     "predict model.keras a.las --out a.txt": "the extension must be one of",
     "predict model.keras a.las --out b.LAZ --plot p.svg": "the extension must be .png",
@@ -275,7 +260,8 @@ sys.path.insert(0, {str(ROOT)!r})
 import flexops_command
 def commands(load=flexops_command._commands):
     module = load()
-    module.dataset.FlexSegmenter = functools.partial(module.dataset.FlexSegmenter, widths=(8,))
+    course = module.segmentation.course
+    course.VoxelSegmenter = functools.partial(course.VoxelSegmenter, widths=(8,))
     return module
 flexops_command._commands = commands
 sys.exit(flexops_command.run())
@@ -306,11 +292,74 @@ def test_ctrl_c_keeps_the_best_model_and_tensorflow_is_silent(here):
     assert keras.saving.load_model("stopped.keras").classes == (GROUND, TREE, BUILDING, UNKNOWN)
 
 
-@pytest.mark.usefixtures("small_network")
-def test_demo(tmp_path, capsys):
-    assert call(f"demo --minutes 0.01 --out {tmp_path}") == 0
-    assert "generated scenes" in capsys.readouterr().out
+def test_the_demo_shows_the_built_in_model(tmp_path, capsys):
+    assert call(f"demo --out {tmp_path}") == 0
+    text = capsys.readouterr().out
+    assert "generated scenes" in text
+    assert float(re.search(r"and accuracy ([\d.]+)", text)[1]) > 0.9
     assert imread(tmp_path / "segmentation.png").ndim == 3
+    assert not list(tmp_path.glob("*.keras"))
+
+
+@pytest.mark.usefixtures("small_network")
+def test_a_demo_with_too_little_time_to_train_says_so(tmp_path, capsys):
+    assert call(f"demo --minutes 0.01 --out {tmp_path}") == 0
+    assert "warning: the time allowed only 1 of the" in capsys.readouterr().err
+    assert fx.segmentation.load(tmp_path / "model.keras").provenance["steps"] == 1
+    assert imread(tmp_path / "segmentation.png").ndim == 3
+
+
+def test_without_a_model_the_built_in_one_predicts(tmp_path, scene, capsys):
+    codes = scene.attributes["classification"].copy()
+    codes[:30], codes[30:50] = 9, 17
+    source = write_las(tmp_path / "in.laz", changed(scene, classification=codes), "EPSG:2154")
+    for _ in range(2):  # the second time, it has a confidence already
+        assert call(f"predict {source} --out {source} --keep 9,17 --confidence") == 0
+    text = capsys.readouterr()
+    assert (text.err, text.out.count("Units: metre (from the coordinate system)")) == ("", 2)
+    assert "of which 50 kept their class" in text.out
+    result = laspy.read(source)
+    assert_array_equal(result.classification[:50], codes[:50])
+    assert np.mean(result.classification == codes) > 0.9
+    assert result.confidence.dtype == np.float32
+    assert 1 / 6 <= result.confidence.min() < 0.6 < np.median(result.confidence) <= 1
+
+
+def test_evaluate_renames_lists_files_and_draws(here, capsys):
+    assert call("evaluate model.keras new.las a.las --map 5:1,64:1 --plot errors.png") == 0
+    text = capsys.readouterr().out
+    assert re.search(r"^true class +IoU +precision +recall +as 2 +as 1 +as 40$", text, re.M)
+    assert re.findall(r"^(\w+\.las) +(\d+) ", text, re.M) == [("new.las", "801"), ("a.las", "900")]
+    red, green, _, _ = imread("errors.png").transpose(2, 0, 1)
+    left, _, right = (part.sum() for part in np.array_split((red > 0.5) & (green < 0.15), 3, 1))
+    assert right > 100 + left
+
+
+def test_info_of_a_file_and_of_models(here, capsys):
+    assert call("info a.las model.keras builtin empty.las bare.ply") == 0
+    file, model, builtin, empty, bare = capsys.readouterr().out.split("\n\n")
+    ground = np.sum(laspy.read("a.las").classification == GROUND)
+    assert re.search(rf"Points: +900\n.*2 ground +{ground} ", file, re.S)
+    assert float(re.search(r"([\d.]+) points/m²", file)[1]) == pytest.approx(900 / 144, rel=0.15)
+    assert re.search(r"Units: +metre \(assumed.*\nAttributes: +intensity, ", file)
+    assert re.search(r"Uses, if there: +intensity\n.*60 steps from scratch", model, re.S)
+    assert re.search(r"6 building.*\n +7 and 18 for noise", builtin)
+    assert re.search(r"Points: +0\n", empty)
+    assert re.search(r"Classes: +none", bare)
+
+
+def test_train_fine_tunes_renames_and_logs(here):
+    line = (
+        "train a.las --init builtin --map 40:6,64:2+5+6 --steps 3 --log-dir logs --out tuned.keras"
+    )
+    assert call(line) == 0
+    model = fx.segmentation.load("tuned.keras")
+    assert (model.classes, model.attributes) == ((2, 5, 6), ("intensity",))
+    assert model.provenance["fine_tuned"]
+    events = tf.compat.v1.train.summary_iterator(str(next(here.glob("logs/events.*"))))
+    logged = {(e.step, v.tag): v.simple_value for e in events for v in e.summary.value}
+    assert {step for step, tag in logged if tag == "loss"} == {1, 2, 3}
+    assert logged[3, "validation_iou"] == pytest.approx(model.provenance["validation_iou"])
 
 
 @pytest.mark.slow
@@ -319,4 +368,4 @@ def test_accuracy_on_real_tiles(data, tmp_path, capsys):
     assert call(f"train {tiles} --classes 1,2,3,4,5,6 --steps 1500 --out {tmp_path}/m.keras") == 0
     capsys.readouterr()
     assert call(f"evaluate {tmp_path}/m.keras {next(data.glob('labelled/val_*'))} --json") == 0
-    assert json.loads(capsys.readouterr().out)["mean_iou"] >= 0.66
+    assert json.loads(capsys.readouterr().out)["mean_iou"] >= 0.68

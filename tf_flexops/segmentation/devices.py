@@ -5,9 +5,10 @@ import warnings
 
 import tensorflow as tf
 
-import tf_flexops as fx
 from tf_flexops._driver import has_nvidia_driver
 from tf_flexops._idle_gpu import REINSTALL, gpus_are_hidden
+from tf_flexops._library import built_with_cuda, simd_level
+from tf_flexops.ops.search import knn
 
 
 def describe() -> str:
@@ -19,24 +20,24 @@ def describe() -> str:
     gpus = tf.config.get_visible_devices("GPU")
     if not gpus:
         if gpus_are_hidden():
-            return f"CPU ({fx.simd_level()}), since CUDA_VISIBLE_DEVICES hides every GPU"
+            return f"CPU ({simd_level()}), since CUDA_VISIBLE_DEVICES hides every GPU"
         if has_nvidia_driver():
             warnings.warn(
                 "this machine has an NVIDIA driver, but TensorFlow sees no GPU, so the CPU does "
                 f"the work. {_advice_for_an_unseen_gpu()}",
                 stacklevel=2,
             )
-        return f"CPU ({fx.simd_level()})"
+        return f"CPU ({simd_level()})"
     card = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "unknown card")
-    if not fx.built_with_cuda():
+    if not built_with_cuda():
         warnings.warn(
             f"TensorFlow sees a GPU ({card}), but tf_flexops was built without CUDA, so the CPU "
             f"does most of the work. {REINSTALL}",
             stacklevel=2,
         )
-        return f"CPU ({fx.simd_level()}), with GPU:0 ({card}) for TensorFlow's own ops only"
+        return f"CPU ({simd_level()}), with GPU:0 ({card}) for TensorFlow's own ops only"
     try:
-        fx.knn([[0.0]], 1).indices.numpy()
+        knn([[0.0]], 1).indices.numpy()
     except tf.errors.OpError as error:
         raise ValueError(f"cannot use GPU:0 ({card}): {error.message}") from error
     return f"GPU:0 ({card})"

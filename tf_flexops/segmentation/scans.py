@@ -1,12 +1,22 @@
 """Takes from a file what a model needs: positions, attributes and class codes."""
 
-from collections.abc import Sequence
+import os
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tf_flexops import io
+from tf_flexops.io.files import PathLike
+from tf_flexops.io.replacing import explained
+from tf_flexops.models.labeller import HIGH_NOISE, LOW_NOISE
+from tf_flexops.segmentation.units import Units, look_like_degrees, parse, units_of
+
+Input = PathLike | io.PointCloud
 
 LABEL = "classification"
 NEVER_CLASSIFIED = 0  # in LAS
@@ -33,6 +43,7 @@ _CLASS_NAMES = {
     10: "rail",
     11: "road surface",
     17: "bridge deck",
+    18: "high noise",
 }
 
 
@@ -40,14 +51,46 @@ _CLASS_NAMES = {
 class Scan:
     path: Path
     cloud: io.PointCloud
+    given_units: str | None = None
 
     @classmethod
-    def read(cls, path: Path) -> "Scan":
-        return cls(path, io.read(path))
+    def read(cls, source: Input, units: str | None = None) -> "Scan":
+        if units is not None:
+            parse(units)
+        if isinstance(source, io.PointCloud):
+            return cls(Path("the cloud"), source, units)
+        if not isinstance(source, str | os.PathLike):
+            raise TypeError(f"an input must be a path or a PointCloud, got {type(source).__name__}")
+        return cls(Path(source), io.read(source), units)
 
     @property
     def is_las(self) -> bool:
-        return self.path.suffix.lower() in (".las", ".laz")
+        return hasattr(self.cloud.source, "vlrs")
+
+    @cached_property
+    def units(self) -> Units:
+        with explained("use", self.path):
+            given = self.given_units
+            return units_of(self.cloud, str(self.path)) if given is None else parse(given)
+
+    def in_metres(self) -> np.ndarray:
+        units = self.units
+        if not units.angular and look_like_degrees(self.cloud.positions):
+            warnings.warn(
+                f"x and y of {self.path} look like degrees; if they are, give --units degree",
+                stacklevel=2,
+            )
+        with explained("use", self.path):
+            return units.to_metres(self.cloud.positions)
+
+    def flagged(self, learned: Iterable[int]) -> np.ndarray:
+        """Points that are withheld, or are noise of a class that is not among `learned`."""
+        flagged = np.zeros(len(self.cloud), bool)
+        if self.stored_name("withheld"):
+            flagged |= self.column("withheld") > 0
+        if self.stored_name(LABEL):
+            flagged |= np.isin(self.column(LABEL), list({LOW_NOISE, HIGH_NOISE} - set(learned)))
+        return flagged
 
     def real(self) -> np.ndarray:
         return np.isfinite(self.cloud.positions).all(axis=1)
@@ -69,10 +112,11 @@ class Scan:
             )
         return values
 
-    def attributes(self, names: Sequence[str]) -> np.ndarray:
+    def attributes(self, names: Sequence[str], required: bool = True) -> np.ndarray:
+        """`[N, len(names)]`. One that is missing and not required is NaN."""
         table = np.empty((len(self.cloud), len(names)), np.float32)
         for index, name in enumerate(names):
-            table[:, index] = self.column(name)
+            table[:, index] = self.column(name) if required or self.stored_name(name) else np.nan
         return table
 
     def codes(self, label: str) -> np.ndarray:
@@ -84,6 +128,12 @@ class Scan:
             )
         values = values.astype(np.float64)
         return np.where(self.real() & (values >= 0) & (values < 2**31), values, -1).astype(np.int32)
+
+
+def listed(inputs: Any) -> list[Any]:
+    """Takes one input or several."""
+    is_one = isinstance(inputs, str) or not isinstance(inputs, Iterable)
+    return [inputs] if is_one else list(inputs)
 
 
 def class_indices(codes: np.ndarray, classes: Sequence[int]) -> np.ndarray:

@@ -1,0 +1,28 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+import tf_flexops as fx
+from tests.segmentation.helpers import MAP_ORIGIN, changed
+from tf_flexops.segmentation import course
+
+
+@pytest.fixture
+def small_network(monkeypatch):
+    """Most of a short run goes into tracing, which takes longer with each scale."""
+    monkeypatch.setattr(course, "VoxelSegmenter", partial(course.VoxelSegmenter, widths=(16, 16)))
+
+
+@pytest.fixture(scope="session")
+def scene():
+    """A generated village on a map, with all that the built-in model uses."""
+    cloud = fx.segmentation.generate_scene(0, size=60, density=10)
+    codes = cloud.attributes["classification"]
+    brightness = np.random.default_rng(0).normal(np.where(codes == 2, 1200, 800), 150)
+    return changed(cloud, cloud.positions + MAP_ORIGIN, intensity=np.uint16(brightness))
+
+
+@pytest.fixture(scope="session")
+def builtin():
+    return fx.segmentation.load()

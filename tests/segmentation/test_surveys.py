@@ -1,0 +1,105 @@
+"""What surveys do to a labeller: the built-in one, and one that is trained here."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tf_flexops as fx
+from benchmarks.hardships import HARDSHIPS, large_roof
+from tests.segmentation.helpers import changed, write_las
+from tf_flexops.segmentation import classify, evaluate, generate_scene
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture(scope="module", params=["builtin", "trained"])
+def model(request, builtin, scene):
+    if request.param == "builtin":
+        return builtin
+    others = [generate_scene(seed, size=50, density=10) for seed in (3, 5, 8)]
+    names = builtin.attributes
+    return fx.segmentation.train([scene, *others], None, attributes=names, steps=150, verbose=False)
+
+
+@pytest.fixture(scope="module")
+def clean(model, scene):
+    return classify(scene, model).codes
+
+
+@pytest.mark.parametrize(
+    ("name", "agreement"),
+    [
+        ("low noise", 0.997),
+        ("high noise", 0.997),
+        ("clumps of low noise", 0.997),
+        ("no-data values", 0.999),
+        ("feet", 0.999),
+        ("degrees", 0.97),
+        ("intensity ÷ 16", 0.998),
+        ("every point twice", 0.998),
+        ("no intensity", 0.96),
+        ("no return numbers", 0.96),
+    ],
+)
+def test_the_labels_hardly_change(model, scene, clean, name, agreement):
+    cloud, units = HARDSHIPS[name](scene)
+    assert np.mean(classify(cloud, model, units=units).codes[: len(scene)] == clean) >= agreement
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a 50% slope", "a 10 m cliff", "terraces, 2 m high and 10 m wide", "a tenth of the points"],
+)
+def test_ground_stays_ground(model, scene, name):
+    assert evaluate(HARDSHIPS[name](scene).cloud, model)["iou"]["2"] > 0.9
+
+
+@pytest.mark.parametrize("density", [0.5, 6])
+def test_a_large_roof_is_a_building(model, density):
+    recall = evaluate(large_roof(density), model)["recall"]
+    assert min(recall["6"], recall["2"]) > 0.9
+
+
+def test_flagged_points_take_no_part_and_keep_their_class(model, scene, clean):
+    # A dense sheet under the ground, which no test of isolation would catch.
+    sheet = scene.positions[:3000] - [0, 0, 4]
+    attributes = {name: np.r_[v, v[:3000]] for name, v in scene.attributes.items()}
+    attributes["classification"][len(scene) :] = flags = np.resize([7, 18, 11], 3000)
+    attributes["withheld"] = attributes["classification"] == 11
+    cloud = fx.io.PointCloud(np.vstack([scene.positions, sheet]), attributes)
+    codes, confidence = classify(cloud, model)
+    assert_array_equal(codes, np.r_[clean, flags])
+    assert_array_equal(confidence[len(scene) :], 1)
+
+
+def test_a_file_in_feet_keeps_its_coordinates(model, scene, clean, tmp_path):
+    feet = changed(scene, scene.positions * [1, 1, 3937 / 1200])
+    source = write_las(tmp_path / "in.laz", feet, "EPSG:26915+6360")
+    fx.segmentation.predict(source, tmp_path / "out.laz", model)
+    result = fx.io.read(tmp_path / "out.laz")
+    assert_array_equal(result.positions, fx.io.read(source).positions)
+    assert np.mean(result.attributes["classification"] == clean) > 0.995
+
+
+def test_tiles_agree_with_one_pass(model, scene, clean):
+    assert np.mean(classify(scene, model, tile_points=9000).codes == clean) > 0.99
+
+
+def test_the_built_in_model_marks_noise(builtin, scene):
+    for name, code in [("low noise", 7), ("clumps of low noise", 7), ("no-data values", 7)]:
+        assert (
+            np.mean(classify(HARDSHIPS[name](scene).cloud, builtin).codes[len(scene) :] == code)
+            > 0.6
+        )
+    codes = classify(HARDSHIPS["high noise"](scene).cloud, builtin).codes
+    assert np.mean(codes[len(scene) :] == 18) > 0.6
+    assert np.isin(codes[: len(scene)], [7, 18]).mean() < 1e-3
+
+
+def test_sparse_forest_floor_is_not_noise(builtin, rng):
+    """One point in 150 gets through a closed canopy."""
+    plan, on_floor = rng.uniform(0, 60, (54_000, 2)), np.arange(54_000) < 360
+    z = np.where(on_floor, 0, rng.uniform(15, 22, len(plan))) + 0.2 * plan[:, 0]
+    codes = classify(fx.io.PointCloud(np.column_stack([plan, z])), builtin).codes
+    assert np.mean(codes[on_floor] == 2) > 0.85
+    assert np.mean(codes[~on_floor] == 5) > 0.99

@@ -1,0 +1,184 @@
+"""`train`, and its parts: labels of several classes, fine-tuning, the optimiser and the crops."""
+
+import itertools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tf_flexops as fx
+from tests.helpers import ROOT
+from tests.segmentation.helpers import changed, write_las
+from tf_flexops.segmentation import Crops, Labelled, classify, course, dataset, fitting, train
+from tf_flexops.segmentation.augmentation import Piece
+from tf_flexops.segmentation.loss import segmentation_loss
+from tf_flexops.segmentation.optimizer import Optimizer
+from tf_flexops.segmentation.targets import Targets
+from tf_flexops.segmentation.transfer import adapt
+
+pytestmark = pytest.mark.usefixtures("small_network")
+
+
+@pytest.fixture
+def no_steps(monkeypatch):
+    monkeypatch.setattr(fitting, "fit", lambda *_: fitting.Outcome(0, 0, False))
+
+
+def test_a_label_of_several_classes_allows_any_of_them(rng):
+    targets = Targets([1, 2, 5])
+    labels = targets.labels(np.array([1, 1, 2, 9, -1]), {1: (1, 3, 5)})
+    assert labels.tolist() == [3, 3, 1, -1, -1]
+    logits, weights = tf.constant(rng.normal(size=(2, 3)), tf.float32), np.ones(4, np.float32)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(logits)
+        loss = segmentation_loss(logits, labels[:2], targets.allowed, weights)
+        expected = -tf.reduce_mean(tf.math.log(1 - tf.nn.softmax(logits)[:, 1]))
+    assert_allclose(loss, expected, rtol=1e-5)
+    assert_allclose(tape.gradient(loss, logits), tape.gradient(expected, logits), atol=1e-6)
+
+
+def test_a_coarse_producer_does_not_unteach_a_finer_one(scene):
+    codes = scene.attributes["classification"]
+    coarse = changed(scene, classification=np.where(np.isin(codes, [3, 4, 5]), 1, codes))
+    inputs = [scene, Labelled(coarse, {1: (1, 3, 4, 5)}, weight=4)]
+    model = train(inputs, None, steps=120, generated=0, verbose=False)
+    assert np.mean(classify(scene, model).codes[codes == 5] == 5) > 0.9
+
+
+def test_adapting_keeps_what_the_models_share(builtin, scene):
+    names = ["warmth", "Number_Of_Returns", "intensity", "return_number"]
+    model = adapt(builtin, [6, 9, 2], names, None, False)
+    table = np.float32([scene.attributes[name] for name in builtin.attributes]).T
+    expected = builtin([scene.positions, table]).numpy()
+    logits = model([scene.positions, np.column_stack([table[:, 0], table[:, [2, 0, 1]]])]).numpy()
+    assert_allclose(logits[:, [0, 2]], expected[:, [5, 1]], atol=1e-3)
+
+
+def test_a_model_of_0_1_is_fine_tuned_onto_other_classes_and_attributes(scene):
+    old = fx.segmentation.load(ROOT / "tests/stored/labeller-0.1.keras")
+    before = old.get_weights()
+    with pytest.warns(UserWarning, match="is of version 0.1"):
+        model = train(scene, None, init=old, attributes=["return_number"], steps=2, verbose=False)
+    assert (len(model.classes), model.units) == (6, None)
+    assert_array_equal(model.mean[:18], old.mean[:18])
+    kernels = [each.segmenter.hidden.kernel.numpy() for each in (model, old)]
+    assert 0 < np.abs(np.subtract(*kernels)).max() < 0.01
+    assert all(map(np.array_equal, before, old.get_weights()))
+
+
+@pytest.mark.usefixtures("no_steps")
+def test_a_model_takes_the_units_of_its_files_and_converts_others(scene, tmp_path):
+    feet = write_las(tmp_path / "feet.laz", changed(scene, scene.positions / 0.3048), "EPSG:2992")
+    model = train(feet, tmp_path / "m.keras", verbose=False)
+    assert fx.segmentation.info(tmp_path / "m.keras")["units"] == "foot"
+    assert model.segmenter.voxel_size == 0.3
+    cloud = fx.io.read(feet)
+    table = np.float32([cloud.attributes[name] for name in model.attributes]).T
+    called = np.take(model.classes, np.argmax(model([cloud.positions, table]), 1))
+    assert np.mean(classify(scene, model).codes == called) > 0.98
+    assert train([feet, scene], None, verbose=False).units == (1, 1)
+
+
+@pytest.mark.usefixtures("no_steps")
+def test_scans_that_are_not_airborne_get_their_own_voxels_and_no_scenes(scene):
+    room = train(changed(scene, scene.positions / 30), None, verbose=False)
+    assert room.segmenter.voxel_size == pytest.approx(4 * 10**-0.5 / 30, rel=0.2)
+    swapped = train(scene, None, map={2: 6, 6: 2}, verbose=False)
+    assert (room.provenance["generated"], swapped.provenance["generated"]) == (0, 0)
+    assert train(scene, None, verbose=False).provenance["generated"] == 0.125
+
+
+@pytest.mark.usefixtures("no_steps")
+def test_flagged_points_train_only_a_class_that_is_learned(scene):
+    cloud = changed(scene, withheld=np.arange(len(scene)) < 100)
+    cloud.attributes["classification"][100:400] = 7
+    every, some = (train(cloud, None, classes=c, verbose=False) for c in (None, range(1, 7)))
+    assert every.provenance["points"] == some.provenance["points"] + 300 == len(scene) - 100
+    assert np.any(classify(cloud, every).codes[100:400] != 7)
+    assert np.all(classify(cloud, some).codes[100:400] == 7)
+
+
+@pytest.mark.parametrize(("scores", "chosen"), [([0.75, 0.7], 1), ([0.9, 0.3], 0)])
+def test_the_last_weights_stay_unless_earlier_ones_were_far_better(
+    scene, monkeypatch, scores, chosen
+):
+    seen = []
+
+    def validate(self):
+        seen.append(self.model.segmenter.logits.bias.numpy())
+        return scores[len(seen) - 1]
+
+    monkeypatch.setattr(course.Course, "validate", validate)
+    model = train(scene, None, steps=2, generated=0, verbose=False)
+    assert not np.array_equal(*seen)
+    assert_array_equal(model.segmenter.logits.bias, seen[chosen])
+    assert model.provenance["validation_iou"] == scores[chosen]
+
+
+def test_the_optimiser_fits_a_matrix_and_skips_an_overflow(rng):
+    wanted = [rng.normal(0, 0.1, shape).astype("f") for shape in [(3, 16, 20), (16, 40), (5,)]]
+    weights = [keras.Variable(0 * values) for values in wanted]
+    optimizer = Optimizer(weights)
+    apply = tf.function(optimizer.apply)
+    for rate in np.linspace(0.02, 0, 200, dtype="f"):
+        apply(
+            [w.value - values for w, values in zip(weights, wanted, strict=True)], tf.constant(rate)
+        )
+    apply([tf.constant(np.nan * values) for values in wanted], tf.constant(1.0))
+    optimizer.swap()
+    for weight, values in zip(weights, wanted, strict=True):
+        assert_allclose(weight, values, atol=0.01)
+
+
+def test_a_piece_of_a_large_cloud_has_the_lowest_points_far_around_it(rng, monkeypatch):
+    monkeypatch.setattr(dataset, "_PIECE_POINTS", 2000)
+    positions = rng.random((20_000, 3)) * [100, 100, 1]
+    pieces = dataset.cut_pieces(
+        Piece(positions, np.zeros((20_000, 0)), np.zeros(20_000, int)), 2, 1
+    )
+    assert sum(np.sum(piece.labels == 0) for piece in pieces) == 20_000
+    assert all(
+        np.ptp(p.positions[:, :2], axis=0).min() > 95 and len(p.labels) < 4200 for p in pieces
+    )
+
+
+def test_crops_as_a_dataset(scene):
+    source = Crops(scene, classes=[2, 6], points=512, seed=1)
+    (positions, features), labels = next(iter(source.dataset().batch(40)))
+    assert features.shape == (40, 512, len(source.feature_names))
+    assert set(np.unique(labels)) == {-1, 0, 1}
+    assert np.isfinite(features).all()
+    assert np.all(labels[np.isnan(positions[..., 0])] == -1)
+    known = features[..., source.feature_names.index("intensity known")]
+    assert set(np.unique(known)) == {0, 1}
+    again = itertools.islice(Crops(scene, classes=[2, 6], points=512, seed=1), 40)
+    assert_array_equal([crop[0][0] for crop in again], positions)
+    whole, measured = source.prepare(scene)
+    assert measured.shape == (len(scene), features.shape[-1])
+    assert_allclose(np.nanmean(whole, axis=0), 0, atol=1e-2)
+
+
+def test_augment_keeps_each_point_with_its_values(scene):
+    cloud = changed(scene, row=np.arange(len(scene)))
+    copies = [fx.segmentation.augment(cloud, seed) for seed in range(30)]
+    for copy in copies:
+        codes = copy.attributes["classification"]
+        original = scene.attributes["classification"][copy.attributes["row"]]
+        assert_array_equal(codes[codes != 7], original[codes != 7])
+    assert min(map(len, copies)) < len(scene) / 5
+    assert any(7 in copy.attributes["classification"] for copy in copies)
+    assert_array_equal(cloud.attributes["classification"], scene.attributes["classification"])
+
+
+@pytest.mark.parametrize(("size", "density"), [(0.1, 1), (5, 100), (300, 0.05), (90, 1)])
+def test_scenes_of_any_size_are_valid_and_repeatable(size, density):
+    for seed in range(12):
+        first, second = (
+            fx.segmentation.generate_scene(seed, size=size, density=density) for _ in "12"
+        )
+        assert_array_equal(first.positions, second.positions)
+        assert np.isfinite(first.positions).all()
+        assert set(first.attributes["classification"]) <= set(range(1, 7))
+        assert np.all(first.attributes["return_number"] <= first.attributes["number_of_returns"])

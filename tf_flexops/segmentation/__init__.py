@@ -1,0 +1,26 @@
+"""Classifies scans, and trains and scores the models that do: all that `flexops` can do."""
+
+from tf_flexops.segmentation.crops import Crops, augment
+from tf_flexops.segmentation.dataset import Labelled
+from tf_flexops.segmentation.description import info
+from tf_flexops.segmentation.evaluation import evaluate
+from tf_flexops.segmentation.labelling import classify, predict
+from tf_flexops.segmentation.scenes import generate_scene
+from tf_flexops.segmentation.storage import export, load
+from tf_flexops.segmentation.tiles import Labels
+from tf_flexops.segmentation.training import train
+
+__all__ = [
+    "Crops",
+    "Labelled",
+    "Labels",
+    "augment",
+    "classify",
+    "evaluate",
+    "export",
+    "generate_scene",
+    "info",
+    "load",
+    "predict",
+    "train",
+]

@@ -1,0 +1,68 @@
+"""Says what a file holds, and what a model needs and has learned."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf_flexops.io import PointCloud
+from tf_flexops.models import LidarLabeller
+from tf_flexops.segmentation import storage
+from tf_flexops.segmentation.density import spacing_of
+from tf_flexops.segmentation.scans import LABEL, Input, Scan
+from tf_flexops.segmentation.units import Units
+
+
+def info(source: Input | LidarLabeller, *, units: str | None = None) -> dict[str, Any]:
+    """What `flexops info` shows of a cloud, a model, or the path of either, or of "builtin".
+
+    >>> info(PointCloud([[0, 0, 0], [3, 4, 1]], {"classification": [2, 2]}))["classes"]
+    {2: 2}
+    """
+    if isinstance(source, PointCloud):
+        return _of_scan(Scan.read(source, units))
+    if (
+        isinstance(source, LidarLabeller)
+        or source == storage.BUILTIN
+        or Path(source).suffix == ".keras"
+    ):
+        return _of_model(storage.as_model(source))
+    return _of_scan(Scan.read(source, units))
+
+
+def _of_scan(scan: Scan) -> dict[str, Any]:
+    positions, spacing = scan.cloud.positions[scan.real()], spacing_of(scan.in_metres())
+    codes = scan.column(LABEL) if scan.stored_name(LABEL) else np.zeros(0, int)
+    counts = zip(*(part.tolist() for part in np.unique(codes, return_counts=True)), strict=True)
+    return {
+        "kind": "cloud",
+        "points": len(scan.cloud),
+        "points_without_position": len(scan.cloud) - len(positions),
+        "bounds": [positions.min(0).tolist(), positions.max(0).tolist()]
+        if len(positions)
+        else None,
+        "density": spacing and spacing**-2,
+        "units": str(scan.units),
+        "units_origin": scan.units.origin,
+        "attributes": list(scan.cloud.attributes),
+        "constant_attributes": [
+            name for name, values in scan.cloud.attributes.items() if np.all(values == values[:1])
+        ],
+        "classes": dict(counts),
+        "is_las": scan.is_las,
+    }
+
+
+def _of_model(model: LidarLabeller) -> dict[str, Any]:
+    return {
+        "kind": "model",
+        "classes": list(model.classes),
+        "marks_noise": model.mark_noise,
+        "attributes": list(model.attributes),
+        "needs_attributes": not model.is_robust,
+        "units": str(Units(model.units[0], model.units[1])) if model.units else None,
+        "network": type(model.segmenter).__name__,
+        "voxel_size": model.segmenter.voxel_size if model.is_robust else None,
+        "weights": model.count_params(),
+        "training": model.provenance,
+    }

@@ -1,0 +1,79 @@
+"""Fits generated scenes to a model's classes and attributes, so that they can join its training."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tf_flexops.models import _relief
+from tf_flexops.models._sensor import RETURNS
+from tf_flexops.segmentation._site import BUILDING, GROUND
+from tf_flexops.segmentation.augmentation import Piece
+from tf_flexops.segmentation.cropping import Cropper
+from tf_flexops.segmentation.landforms import log_uniform
+from tf_flexops.segmentation.scenes import generate_scene
+from tf_flexops.segmentation.targets import Targets
+
+_PULSES = 14_000
+_SURROUNDINGS = 220.0
+_SPARSEST = 0.2  # pulses for each square metre
+# A class's median height, in metres.
+_ON_THE_GROUND, _AT_MOST_FOR_GROUND, _AT_LEAST_FOR_BUILDINGS = 0.12, 0.4, 1.5
+
+
+def scene_source(
+    cropper: Cropper,
+    pieces: Sequence[Piece],
+    targets: Targets,
+    spacing: float,
+    rng: np.random.Generator,
+) -> Callable[[], Piece] | None:
+    """None unless the pieces are airborne scans, in which 2 is ground and 6 is buildings."""
+    model, classes = cropper.model, set(targets.classes)
+    if not (model.is_robust and model.cell_size == 1 and {GROUND, BUILDING} <= classes):
+        return None
+    heights = np.concatenate([cropper.prepare(p)[1][:, _relief.GROUND_CHANNEL] for p in pieces])
+    labels = np.concatenate([piece.labels for piece in pieces])
+
+    def lies_below(code: int, metres: float) -> bool:
+        own = heights[labels == targets.label([code])]
+        return bool(len(own) and np.median(own) < _relief.compress(tf.constant(metres)))
+
+    if not lies_below(GROUND, _AT_MOST_FOR_GROUND) or lies_below(BUILDING, _AT_LEAST_FOR_BUILDINGS):
+        return None
+    # Scenes teach only ground, buildings and neither; the real data draws the finer lines.
+    surfaces = {GROUND} | {code for code in classes if lies_below(code, _ON_THE_GROUND)}
+    label_of = np.full(BUILDING + 1, targets.label(classes - {GROUND, BUILDING}), np.int32)
+    label_of[GROUND], label_of[BUILDING] = targets.label(surfaces), targets.label([BUILDING])
+    densest = float(np.clip(4 / spacing**2, 1, 120))
+
+    def draw() -> Piece:
+        density = log_uniform(rng, _SPARSEST, densest)
+        size = np.sqrt(_PULSES / density)
+        surroundings = _SURROUNDINGS * (rng.random() < 0.6)
+        scene = generate_scene(rng, size=size, density=density, surroundings=surroundings)
+        codes = scene.attributes["classification"]
+        values = _borrow_attributes(codes, pieces[int(rng.integers(len(pieces)))], targets, rng)
+        for column, name in zip(values.T, map(str.lower, model.attributes), strict=True):
+            if name in RETURNS:
+                column[:] = scene.attributes[name]
+        scanned = np.abs(scene.positions[:, :2]).max(1) < size / 2
+        return Piece(scene.positions, values, np.where(scanned, label_of[codes], -1))
+
+    return draw
+
+
+def _borrow_attributes(
+    codes: np.ndarray, donor: Piece, targets: Targets, rng: np.random.Generator
+) -> np.ndarray:
+    """Those of real points of the same kind, or a network would tell scenes by their absence."""
+    rows = rng.integers(len(donor.labels), size=len(codes))
+    solid = [targets.label([code]) for code in (GROUND, BUILDING)]
+    for wanted, offered in (
+        (codes == GROUND, donor.labels == solid[0]),
+        (codes == BUILDING, donor.labels == solid[1]),
+        (~np.isin(codes, [GROUND, BUILDING]), ~np.isin(donor.labels, [-1, *solid])),
+    ):
+        if offered.any():
+            rows[wanted] = rng.choice(np.flatnonzero(offered), wanted.sum())
+    return donor.attributes[rows]

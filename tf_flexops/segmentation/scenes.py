@@ -1,0 +1,132 @@
+"""Generates airborne scans, with what real training data often lacks: steep land, large roofs."""
+
+import numpy as np
+
+from tf_flexops.io import PointCloud
+from tf_flexops.segmentation import landforms
+from tf_flexops.segmentation._site import (
+    BUILDING,
+    GROUND,
+    HIGH_PLANT,
+    LOW_PLANT,
+    OTHER,
+    Site,
+)
+from tf_flexops.segmentation.landforms import direction, log_uniform
+
+_PLANT_HEIGHTS = (0.5, 1.5)  # between low, medium and high vegetation
+_SURROUNDINGS_DENSITY = 0.2
+
+
+def generate_scene(
+    seed: int | np.random.Generator = 0,
+    *,
+    size: float = 100.0,
+    density: float = 8.0,
+    surroundings: float = 0.0,
+) -> PointCloud:
+    """Makes a random scan of terrain, buildings, plants and cars, in metres.
+
+    >>> sorted(generate_scene(size=40, density=2).attributes)
+    ['classification', 'number_of_returns', 'return_number']
+
+    Args:
+        seed: a number, or a generator to draw from.
+        size: the side of the square that is scanned.
+        density: pulses for each square metre.
+        surroundings: the side of a larger square around it, which is scanned thinly.
+
+    Returns:
+        A cloud with the ASPRS classes 1 to 6.
+    """
+    if not (0 < size < np.inf and 0 < density < np.inf and 0 <= surroundings < np.inf):
+        raise ValueError(
+            "size and density must be above 0, and surroundings 0 or more; "
+            f"got {size}, {density} and {surroundings}"
+        )
+    rng = np.random.default_rng(seed)
+    pulses = _pulses(size, density, rng)
+    if surroundings > size:
+        outer = _pulses(surroundings, _SURROUNDINGS_DENSITY, rng)
+        pulses = np.concatenate([pulses, outer[np.abs(outer).max(1) > size / 2]])
+    site = Site(pulses, _terrain(max(size, surroundings) / 2, rng), rng)
+    _furnish(site, size, rng)
+    return _scan(site, rng)
+
+
+def _pulses(size: float, density: float, rng: np.random.Generator) -> np.ndarray:
+    """Scan lines, which are more or less regular."""
+    steps = np.array([1, -1]) * rng.uniform(0, 0.5)
+    steps = np.exp(steps) / np.sqrt(density)
+    x, y = np.meshgrid(*(np.arange(-size / 2, size / 2, step) for step in steps))
+    pulses = np.column_stack([x.ravel(), y.ravel()])
+    return pulses + rng.uniform(0, 1, pulses.shape) * steps * rng.choice([0.3, 1, 2.5])
+
+
+def _terrain(reach: float, rng: np.random.Generator) -> landforms.Field:
+    bumps, roughness = landforms.waves(rng, 3, 40, 8), log_uniform(rng, 0.008, 0.3)
+    parts = [lambda xy: roughness * bumps(xy)]
+    if rng.random() < 0.55:
+        parts.append(landforms.hills(rng))
+    if rng.random() < 0.65:
+        parts.append(landforms.breaks(rng, reach))
+    return lambda xy: np.sum([part(xy) for part in parts], axis=0)
+
+
+def _furnish(site: Site, size: float, rng: np.random.Generator) -> None:
+    walls = rng.choice([0, 0.1, 0.3])
+    if size > 80 and rng.random() < 0.2:  # a part of a bridge would look like a roof
+        site.add_bridge()
+    halls = np.zeros(len(site.z), bool)
+    for _ in range(rng.choice([0, 1, 2], p=[0.55, 0.35, 0.1])):
+        halls |= site.add_hall(rng.uniform(-1, 1, 2) * (20 + size / 4), walls)
+
+    plot_size, turn = log_uniform(rng, 13, 45), direction(rng)
+    plots = site.plots(plot_size, turn)
+    town = landforms.waves(rng, 80, 400)(plots.centres)
+    town = town / (town.std() + 1e-9) + rng.normal(0, 0.7, len(town))
+    built = town > np.quantile(town, 1 - rng.choice([0, 0.05, 0.2, 0.5, 0.8]))
+    built[plots.owner[halls]] = False
+    site.add_houses(plots, plot_size, built, walls)
+    site.add_fences(plots, plot_size, rng.choice([0, 0.1, 0.5]))
+    car_share = rng.choice([0, 0.01, 0.06])
+    site.add_boxes(site.plots(5.5, turn), site.codes == GROUND, car_share, (2.2, 0.9, 1.5), OTHER)
+    if rng.random() < 0.1:
+        site.add_wires()
+
+    roofs, opacity = site.codes == BUILDING, rng.uniform(0.15, 0.95)
+    cover = rng.choice([0.02, 0.08, 0.2, 0.5, 0.9])
+    # Crowns may hang over houses, but nothing grows in the middle of a hall.
+    barred = roofs if rng.random() < 0.5 else halls
+    site.add_plants(log_uniform(rng, 7, 28), cover, opacity, barred)
+    site.add_plants(log_uniform(rng, 2.5, 8), cover * rng.uniform(0.05, 0.5), opacity, roofs)
+    site.add_plants(log_uniform(rng, 0.7, 2.5), log_uniform(rng, 0.005, 0.25), opacity, roofs)
+    if rng.random() < 0.3:  # water, dark roofs and gaps between strips return nothing
+        gaps = landforms.waves(rng, 20, 200)(site.pulses)
+        site.lost = gaps > np.quantile(gaps, rng.uniform(0.8, 0.98))
+
+
+def _scan(site: Site, rng: np.random.Generator) -> PointCloud:
+    """Lists each pulse's returns from the top down."""
+    leaves, heights = map(np.concatenate, zip(*site.echoes, strict=True))
+    seen = heights > site.z[leaves] + rng.uniform(0.5, 2.5)  # nearer echoes merge
+    pulses = np.concatenate([np.arange(len(site.z)), leaves[seen]])
+    z = np.concatenate([site.z, heights[seen]])
+    codes = np.concatenate([site.codes, np.full(seen.sum(), HIGH_PLANT, np.uint8)])
+    order = np.lexsort([-z, pulses])
+    order = order[~site.lost[pulses[order]]]
+    pulses, z, codes = pulses[order], z[order], codes[order]
+    numbers = 1 + np.arange(len(z)) - np.searchsorted(pulses, pulses)
+    totals = np.bincount(pulses)[pulses]
+
+    plants = codes == HIGH_PLANT
+    codes[plants] = LOW_PLANT + np.digitize((z - site.ground[pulses])[plants], _PLANT_HEIGHTS)
+    positions = np.column_stack([site.pulses[pulses], z])
+    positions[plants, :2] += rng.normal(0, 0.15, (plants.sum(), 2))
+    positions += rng.normal(0, log_uniform(rng, 0.008, 0.09), positions.shape)
+    kept = (numbers == 1) | (numbers == totals) | (rng.random() < 0.6)  # old sensors keep two
+    attributes = {"classification": codes, "return_number": numbers, "number_of_returns": totals}
+    attributes = {
+        name: np.uint8(np.minimum(values[kept], 7)) for name, values in attributes.items()
+    }
+    return PointCloud(positions[kept].round(3), attributes)

@@ -1,0 +1,112 @@
+"""Cuts a cloud into overlapping tiles, and labels it tile by tile."""
+
+import weakref
+from collections.abc import Iterator, MutableMapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_flexops.models import LidarLabeller
+
+TILE_POINTS = 1_000_000
+# The networks see farther, but hardly use it.
+_MARGIN_IN_VOXELS, _MARGIN_IN_LENGTH_SCALES = 60, 24
+# A cloud far denser than the training data would otherwise put most of itself in every margin.
+_SMALLEST_MARGIN_LIMIT = 100_000
+
+
+class Labels(NamedTuple):
+    """Each point's class code `[N]`, and the confidence in it `[N]`, from 0 to 1."""
+
+    codes: np.ndarray
+    confidence: np.ndarray
+
+
+class Tile(NamedTuple):
+    """Indices of the tile's own points, followed by those of the points around them."""
+
+    rows: np.ndarray
+    size: int
+
+
+def cut(positions: np.ndarray, most_points: int, margin: float) -> Iterator[Tile]:
+    """Every finite point is exactly one tile's own."""
+    own = np.flatnonzero(np.isfinite(positions).all(axis=1))
+    if len(own):
+        yield from _halve(positions, own, own[:0], most_points, margin)
+
+
+def _halve(
+    positions: np.ndarray, own: np.ndarray, nearby: np.ndarray, most_points: int, margin: float
+) -> Iterator[Tile]:
+    # Tiles are columns, since what lies above and below a point says most about it.
+    axes = positions[own, 0], positions[own, 1]
+    distances = np.zeros(len(nearby))
+    for axis, values in enumerate(axes):
+        others = positions[nearby, axis]
+        distances = np.maximum(distances, np.maximum(values.min() - others, others - values.max()))
+    limit = max(len(own), _SMALLEST_MARGIN_LIMIT)
+    nearby, distances = nearby[distances <= margin], distances[distances <= margin]
+    if len(nearby) > limit:
+        nearby = nearby[np.argpartition(distances, limit)[:limit]]
+    tiles = -(-len(own) // most_points)
+    if tiles == 1:
+        yield Tile(np.concatenate([own, nearby]), len(own))
+        return
+    count = len(own) * (tiles // 2) // tiles
+    first = np.zeros(len(own), bool)
+    first[np.argpartition(max(axes, key=np.ptp), count)[:count]] = True
+    del axes
+    for side in (first, ~first):
+        others = np.concatenate([nearby, own[~side]])
+        yield from _halve(positions, own[side], others, most_points, margin)
+
+
+def margin_of(model: LidarLabeller) -> float:
+    """In the units of the positions that the model takes."""
+    if model.is_robust:
+        return _MARGIN_IN_VOXELS * model.segmenter.voxel_size / (model.units or (1,))[0]
+    return _MARGIN_IN_LENGTH_SCALES * (model.segmenter.length_scale or model.cell_size)
+
+
+class Predictor:
+    """Gives each point's class code, or -1 if it is not finite, and that class's probability."""
+
+    def __init__(self, model: LidarLabeller) -> None:
+        # Weakly, so that a cache of predictors does not keep their models.
+        self.model: Any = weakref.proxy(model)
+        specs = [tf.TensorSpec((None, 3), tf.float64), tf.TensorSpec((None, len(model.attributes)))]
+        self._survey = tf.function(
+            lambda *inputs: self.model.survey(*inputs), specs, autograph=False
+        )
+        surveyed = tf.nest.map_structure(
+            lambda part: tf.TensorSpec((None, *part.shape[1:]), part.dtype),
+            self._survey.get_concrete_function().structured_outputs,
+        )
+        self._decide = tf.function(self._labels, [*specs, surveyed], autograph=False)
+
+    def _labels(self, *inputs: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        logits, labels = self.model.decide(*inputs)
+        return labels, tf.reduce_max(tf.nn.softmax(logits), 1)
+
+    def __call__(
+        self, positions: np.ndarray, attributes: np.ndarray, tile_points: int = TILE_POINTS
+    ) -> Labels:
+        terrain = self._survey(positions, attributes)
+        result = Labels(np.full(len(positions), -1, np.int32), np.zeros(len(positions), np.float32))
+        for rows, size in cut(positions, tile_points, margin_of(self.model)):
+            found = self._decide(positions[rows], attributes[rows], terrain.of(rows))
+            for whole, part in zip(result, found, strict=True):
+                whole[rows[:size]] = part[:size]
+        return result
+
+
+_PREDICTORS: MutableMapping[LidarLabeller, Predictor] = weakref.WeakKeyDictionary()
+
+
+def predictor_of(model: LidarLabeller) -> Predictor:
+    """Tracing takes longer than a small file does, so it is done once for each model."""
+    if model not in _PREDICTORS:
+        _PREDICTORS[model] = Predictor(model)
+    return _PREDICTORS[model]
