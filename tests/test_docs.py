@@ -37,5 +37,7 @@ def undocumented(pattern, module):
 def test_every_public_name_is_documented():
     assert undocumented(r"fx\.{}\b", fx) == []
     assert undocumented(r"`(fx\.layers\.)?{}\(", fx.layers) == []
+    assert undocumented(r"`{}\(", fx.models) == []
+    assert undocumented(r"`{}\(", fx.segmentation) == []
     for name in fx.compat.__all__:
         assert undocumented(rf"`{name}\.{{}}\(", getattr(fx.compat, name)) == []

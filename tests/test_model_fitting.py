@@ -85,7 +85,8 @@ def test_mixed_precision_and_export(model, policy, rng, tmp_path):
     assert_allclose(mixed(inputs), expected, atol=0.1 * np.abs(expected).max())
     model.export(tmp_path, verbose=False)
     inputs = clouds(rng, 3, 50)
-    assert_allclose(tf.saved_model.load(tmp_path).serve(inputs), model(inputs), atol=1e-4)
+    exported = tf.saved_model.load(tmp_path)
+    assert_allclose(exported.serve(inputs), model(inputs), atol=1e-4)
 
 
 def test_shapes_are_those_of_the_neighbours_covariance(rng):

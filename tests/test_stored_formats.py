@@ -156,8 +156,11 @@ def test_weights(name):
     assert [(weight.name, weight.shape) for weight in layer.weights] == expected
 
 
-@pytest.mark.parametrize("name", ["labeller-0.1", "classifier-0.1"])
-def test_a_released_model_gives_the_logits_that_it_gave(name):
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [("labeller-0.1", 1e-5), ("classifier-0.1", 1e-5), ("labeller-0.2", 1e-3)],
+)
+def test_a_released_model_gives_the_logits_that_it_gave(name, tolerance):
     *inputs, logits = np.load(ROOT / "tests" / "stored" / f"{name}.npz").values()
     model = keras.saving.load_model(ROOT / "tests" / "stored" / f"{name}.keras")
-    np.testing.assert_allclose(model(inputs), logits, atol=1e-5)
+    np.testing.assert_allclose(model(inputs), logits, atol=tolerance)

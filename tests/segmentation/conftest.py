@@ -1,6 +1,5 @@
 from functools import partial
 
-import numpy as np
 import pytest
 
 import tf_flexops as fx
@@ -17,10 +16,8 @@ def small_network(monkeypatch):
 @pytest.fixture(scope="session")
 def scene():
     """A generated village on a map, with all that the built-in model uses."""
-    cloud = fx.segmentation.generate_scene(0, size=60, density=10)
-    codes = cloud.attributes["classification"]
-    brightness = np.random.default_rng(0).normal(np.where(codes == 2, 1200, 800), 150)
-    return changed(cloud, cloud.positions + MAP_ORIGIN, intensity=np.uint16(brightness))
+    cloud = fx.segmentation.generate_scene(6, size=60, density=10)
+    return changed(cloud, cloud.positions + MAP_ORIGIN)
 
 
 @pytest.fixture(scope="session")

@@ -17,8 +17,7 @@ def model(request, builtin, scene):
     if request.param == "builtin":
         return builtin
     others = [generate_scene(seed, size=50, density=10) for seed in (3, 5, 8)]
-    names = builtin.attributes
-    return fx.segmentation.train([scene, *others], None, attributes=names, steps=150, verbose=False)
+    return fx.segmentation.train([scene, *others], None, steps=150, verbose=False)
 
 
 @pytest.fixture(scope="module")

@@ -100,21 +100,18 @@ def test_flagged_points_train_only_a_class_that_is_learned(scene):
     assert np.all(classify(cloud, some).codes[100:400] == 7)
 
 
-@pytest.mark.parametrize(("scores", "chosen"), [([0.75, 0.7], 1), ([0.9, 0.3], 0)])
-def test_the_last_weights_stay_unless_earlier_ones_were_far_better(
-    scene, monkeypatch, scores, chosen
-):
+def test_the_last_weights_stay_whatever_the_score(scene, monkeypatch):
     seen = []
 
     def validate(self):
         seen.append(self.model.segmenter.logits.bias.numpy())
-        return scores[len(seen) - 1]
+        return 1 / len(seen)
 
     monkeypatch.setattr(course.Course, "validate", validate)
     model = train(scene, None, steps=2, generated=0, verbose=False)
     assert not np.array_equal(*seen)
-    assert_array_equal(model.segmenter.logits.bias, seen[chosen])
-    assert model.provenance["validation_iou"] == scores[chosen]
+    assert_array_equal(model.segmenter.logits.bias, seen[1])
+    assert model.provenance["validation_iou"] == 0.5
 
 
 def test_the_optimiser_fits_a_matrix_and_skips_an_overflow(rng):

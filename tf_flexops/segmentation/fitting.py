@@ -23,8 +23,6 @@ _WARM_UP_STEPS = 15
 _VALIDATIONS = 10
 _LONGEST_SILENCE = 120.0  # in seconds
 _SECONDS_TO_SAVE = 2.0
-# Scores are noisy, so earlier weights replace the last only if they were better by this much.
-_CLEAR_LEAD = 0.1
 
 
 class Outcome(NamedTuple):
@@ -34,9 +32,12 @@ class Outcome(NamedTuple):
 
 
 def fit(course: Course, deadline: float, steps: int | None, progress: Progress) -> Outcome:
-    """Trains until `time.monotonic()` is `deadline` or, if they are given, for `steps`."""
-    model = course.model
-    optimizer = Optimizer(model.segmenter.trainable_variables)
+    """Trains until `time.monotonic()` is `deadline` or, if they are given, for `steps`.
+
+    The model is left with the average of its last weights. Validation only reports: its score is
+    too noisy to choose by.
+    """
+    optimizer = Optimizer(course.model.segmenter.trainable_variables)
     train_on = _training_step(course, optimizer)
     peak = _PEAK_RATE_TO_FINE_TUNE if course.is_fine_tuning else _PEAK_RATE
     crops = course.crops()
@@ -46,7 +47,7 @@ def fit(course: Course, deadline: float, steps: int | None, progress: Progress) 
 
     with _catching_interrupts() as interrupted, progress, ThreadPoolExecutor(1) as loader:
         batch = loader.submit(next_batch)
-        best, best_weights, done, losses = -1.0, model.get_weights(), 0.0, []
+        done, losses = 0.0, []
         start = first_step = last_report = time.monotonic()
         cost = 0.0  # of a validation
         for step in itertools.count(1):
@@ -58,7 +59,7 @@ def fit(course: Course, deadline: float, steps: int | None, progress: Progress) 
                 first_step = last_report = now
             if steps:
                 done, left = step / steps, (now - first_step) / max(step - 1, 1) * (steps - step)
-                due = len(losses) >= steps / _VALIDATIONS
+                due = len(losses) >= steps / _VALIDATIONS or now - last_report >= _LONGEST_SILENCE
             else:
                 left = max(deadline - _SECONDS_TO_SAVE - cost - now, 0)
                 done = 1 - left / (now - first_step + left) if left else 1.0
@@ -79,13 +80,8 @@ def fit(course: Course, deadline: float, steps: int | None, progress: Progress) 
             progress.report(step, now - start, left, values)
             if is_last:
                 break
-            if score > best:
-                best, best_weights = score, model.get_weights()
             optimizer.swap()
             losses, last_report, cost = [], now, time.monotonic() - now
-    if best > score + _CLEAR_LEAD:
-        model.set_weights(best_weights)
-        score = best
     return Outcome(score, step, interrupted.is_set())
 
 

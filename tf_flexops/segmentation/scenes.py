@@ -16,6 +16,7 @@ from tf_flexops.segmentation.landforms import direction, log_uniform
 
 _PLANT_HEIGHTS = (0.5, 1.5)  # between low, medium and high vegetation
 _SURROUNDINGS_DENSITY = 0.2
+_BRIGHTNESS = np.array([0, 900, 1200, 1100, 900, 800, 1000])  # by class
 
 
 def generate_scene(
@@ -28,7 +29,7 @@ def generate_scene(
     """Makes a random scan of terrain, buildings, plants and cars, in metres.
 
     >>> sorted(generate_scene(size=40, density=2).attributes)
-    ['classification', 'number_of_returns', 'return_number']
+    ['classification', 'intensity', 'number_of_returns', 'return_number']
 
     Args:
         seed: a number, or a generator to draw from.
@@ -129,4 +130,7 @@ def _scan(site: Site, rng: np.random.Generator) -> PointCloud:
     attributes = {
         name: np.uint8(np.minimum(values[kept], 7)) for name, values in attributes.items()
     }
-    return PointCloud(positions[kept].round(3), attributes)
+    intensity = (_BRIGHTNESS[codes] / totals * rng.spawn(1)[0].lognormal(0, 0.25, len(z)))[kept]
+    return PointCloud(
+        positions[kept].round(3), attributes | {"intensity": intensity.astype(np.uint16)}
+    )

@@ -113,7 +113,8 @@ def train(
     if out is not None:
         storage.save(model, out)
         if verbose:
-            print(f"Wrote the best model so far to {out} (validation IoU {outcome.mean_iou:.3f}).")
+            what = "the best model so far" if outcome.interrupted else "the model"
+            print(f"Wrote {what} to {out} (validation IoU {outcome.mean_iou:.3f}).")
     if outcome.interrupted:
         raise KeyboardInterrupt
     return model
