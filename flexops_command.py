@@ -182,7 +182,7 @@ def demo(out: Path, minutes: float | None) -> None:
     "--generated",
     default=0.125,
     metavar="SHARE",
-    help="The share of generated scenes, which are used if 2 is ground and 6 is buildings.",
+    help="The share of generated scenes, which are used for airborne scans in which 2 is ground.",
 )
 @click.option("--mark-noise", is_flag=True, help="Make the model give noise the classes 7 and 18.")
 @click.option("--log-dir", type=_FOLDER, metavar="FOLDER", help="Write logs for TensorBoard.")

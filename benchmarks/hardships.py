@@ -40,9 +40,10 @@ def noise(cloud: PointCloud, sign: int, largest_clump: int = 1) -> Variant:
 
 
 def no_data(cloud: PointCloud) -> Variant:
-    extended = _rows(cloud, np.r_[: len(cloud), 0, 0])
-    extended.positions[-2, 2], extended.positions[-1] = -9999, np.finfo(np.float32).min
-    extended.attributes["classification"][-2:] = 0
+    """Adds a thousandth more points at z = -9999, and one with the least float32 throughout."""
+    extended = _rows(cloud, np.r_[: len(cloud), : len(cloud) : 1000, 0])
+    extended.positions[len(cloud) :, 2], extended.positions[-1] = -9999, np.finfo(np.float32).min
+    extended.attributes["classification"][len(cloud) :] = 0
     return Variant(extended)
 
 

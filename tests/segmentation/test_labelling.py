@@ -1,5 +1,6 @@
 """`classify`, `predict` and `evaluate`: their results, their warnings, and models of 0.1."""
 
+import doctest
 import gc
 import json
 import weakref
@@ -157,3 +158,31 @@ def test_bad_arguments(builtin, scene, options, error, message):
 )
 def test_the_built_in_model_on_real_surveys(builtin, data, name, least):
     assert evaluate(data / name, builtin, map={3: 1, 4: 1, 5: 1})["mean_iou"] >= least
+
+
+@pytest.mark.parametrize("name", ["crops", "description", "labelling", "scenes", "storage"])
+def test_docstring_examples(name):
+    results = doctest.testmod(getattr(fx.segmentation, name))
+    assert results.attempted > 0
+    assert results.failed == 0
+
+
+def test_a_survey_without_attributes_still_lets_them_count(builtin, scene):
+    positions = tf.constant(scene.positions)
+    table = np.float32([scene.attributes[name] for name in builtin.attributes]).T
+    logits = builtin.segment(positions, table, builtin.survey(positions))
+    assert_array_equal(logits, builtin([positions, table]))
+
+
+def test_an_earlier_prediction_hides_no_point_from_the_score(builtin, scene):
+    cloud = changed(
+        scene, truth=scene.attributes["classification"], classification=np.full(len(scene), 7)
+    )
+    assert evaluate(cloud, builtin, label="truth")["scored_points"] == len(scene)
+
+
+def test_a_confidence_that_cannot_be_stored_is_refused_at_once(scene, tmp_path, monkeypatch):
+    fx.io.write(path := tmp_path / "a.las", changed(scene, confidence=np.ones(len(scene), "u1")))
+    monkeypatch.delattr(fx.segmentation.labelling.Job, "run")
+    with pytest.raises(ValueError, match=r"'confidence' has the value 0\.5"):
+        fx.segmentation.predict(path, path, confidence=True)

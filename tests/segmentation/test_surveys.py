@@ -102,3 +102,16 @@ def test_sparse_forest_floor_is_not_noise(builtin, rng):
     codes = classify(fx.io.PointCloud(np.column_stack([plan, z])), builtin).codes
     assert np.mean(codes[on_floor] == 2) > 0.85
     assert np.mean(codes[~on_floor] == 5) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("density", "share", "depths"),
+    [(100, 0.001, (5, 30)), (30, 0.003, (5, 30)), (10, 0.01, (150, 150)), (1, 0.2, (9999, 9999))],
+)
+def test_much_noise_does_not_become_the_ground(builtin, rng, density, share, depths):
+    positions = rng.random((60_000, 3)) * [*[(60_000 / density) ** 0.5] * 2, 0.05] + 100
+    moved = rng.random(len(positions)) < share
+    positions[moved, 2] -= rng.uniform(*depths, moved.sum())
+    codes = classify(fx.io.PointCloud(positions), builtin).codes
+    assert np.mean(codes[~moved] == 2) > 0.99
+    assert np.mean(codes[moved] == 7) > 0.7

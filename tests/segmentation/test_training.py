@@ -87,7 +87,18 @@ def test_scans_that_are_not_airborne_get_their_own_voxels_and_no_scenes(scene):
     assert room.segmenter.voxel_size == pytest.approx(4 * 10**-0.5 / 30, rel=0.2)
     swapped = train(scene, None, map={2: 6, 6: 2}, verbose=False)
     assert (room.provenance["generated"], swapped.provenance["generated"]) == (0, 0)
-    assert train(scene, None, verbose=False).provenance["generated"] == 0.125
+    ground_filter = train(scene, None, classes=[2, 5], voxel_size=0.25, verbose=False)
+    assert ground_filter.provenance["generated"] == 0.125
+
+
+@pytest.mark.usefixtures("no_steps")
+def test_an_attribute_is_scaled_without_its_no_data_values(scene, rng):
+    warmth = rng.normal(20, 3, len(scene))
+    warmth[:100], warmth[100] = -9999, -3.4e38
+    model = train(changed(scene, warmth=warmth), None, attributes=["warmth"], verbose=False)
+    assert_allclose([model.mean[0], model.deviation[0]], [20, 3], rtol=0.02)
+    with pytest.warns(UserWarning, match=r"'warmth' of the cloud is about 68, .* from 20 ± "):
+        classify(changed(scene, warmth=warmth * 1.8 + 32), model)
 
 
 @pytest.mark.usefixtures("no_steps")

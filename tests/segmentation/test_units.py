@@ -10,6 +10,7 @@ from tests.segmentation.helpers import write_las
 from tf_flexops.segmentation.scans import Scan
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+NESTED = pyproj.CRS(26915).to_wkt("WKT1_ESRI")[:-1] + ',VERTCS["NAVD88",VDATUM["N"],UNIT[%s]]]'
 CLOUD = fx.io.PointCloud([[10.0, 50, 3], [10.002, 50.001, 4]])
 
 
@@ -23,6 +24,8 @@ CLOUD = fx.io.PointCloud([[10.0, 50, 3], [10.002, 50.001, 4]])
         ({"system": "EPSG:2263", "extended": True}, "us-foot"),
         ({"system": "EPSG:26915+6360"}, "metre, with z in us-foot"),
         ({"system": "EPSG:2263+5703"}, "us-foot, with z in metre"),
+        ({"system": NESTED % '"US survey foot",1.0'}, "metre, with z in us-foot"),
+        ({"system": NESTED % '"Foot",0.3048'}, "metre, with z in foot"),
         ({"system": "EPSG:4326"}, "degree, with z in metre"),
         ({"system": "EPSG:4269+8228"}, "degree, with z in foot"),
         ({"keys": {1024: 1, 3072: 2263}}, "us-foot"),
@@ -69,8 +72,18 @@ def test_angles_and_mercator_become_true_metres(tmp_path, system, scale):
 
 
 def test_what_cannot_be_used_is_named(tmp_path, rng):
-    with pytest.raises(ValueError, match=r"a\.las: its coordinates are geocentric"):
-        fx.segmentation.info(write_las(tmp_path / "a.las", CLOUD, "EPSG:4978"))
+    with pytest.warns(UserWarning, match=r"a\.las: its coordinates are geocentric"):
+        assert (
+            fx.segmentation.info(write_las(tmp_path / "a.las", CLOUD, "EPSG:4978"))["points"] == 2
+        )
+    with pytest.raises(ValueError, match="geocentric"):
+        fx.segmentation.classify(tmp_path / "a.las")
+    for keys, doubt in [
+        ({4096: 5703}, "implies metres in z only"),
+        ({3076: 9001}, "also says metre"),
+    ]:
+        with pytest.warns(UserWarning, match=f"{doubt}.*--units"):
+            fx.segmentation.info(write_las(tmp_path / "c.las", CLOUD, keys={3072: 2263} | keys))
     with pytest.warns(UserWarning, match=r"system of .*b\.las cannot be read"):
         fx.segmentation.info(write_las(tmp_path / "b.las", CLOUD, 'PROJCS["cut",UNIT["foo'))
     with pytest.warns(UserWarning, match="look like degrees"):

@@ -18,7 +18,7 @@ class Survey(NamedTuple):
 
     relief: _relief.Relief
     stray: tf.Tensor
-    quantiles: tf.Tensor
+    quantiles: tf.Tensor | None
 
     def of(self, rows: tf.Tensor) -> "Survey":
         """The same for some of the points."""
@@ -32,7 +32,7 @@ class Survey(NamedTuple):
         return tf.concat([heights, tf.cast(self.stray, tf.float32)[:, tf.newaxis]], 1)
 
 
-def survey_scan(positions: tf.Tensor, attributes: tf.Tensor) -> Survey:
+def survey_scan(positions: tf.Tensor, attributes: tf.Tensor | None) -> Survey:
     """`positions` are in units of the finest map cell, which is a metre in an airborne scan."""
     usable = _usable(positions)
     support = find_support(usable)
@@ -40,7 +40,7 @@ def survey_scan(positions: tf.Tensor, attributes: tf.Tensor) -> Survey:
     return Survey(
         _relief.measure_relief(usable, support.layered),
         is_real(positions)[:, 0] & ~kept,
-        _sensor.quantiles(attributes, kept),
+        None if attributes is None else _sensor.quantiles(attributes, kept),
     )
 
 

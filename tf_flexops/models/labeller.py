@@ -109,19 +109,24 @@ class LidarLabeller(FlexopsLayer, OneScanModel):
         return terrain + _sensor.channel_names(self.attributes)
 
     def survey(self, positions: tf.Tensor, attributes: tf.Tensor = None) -> Terrain | Survey:
-        """The one step that needs the whole scan; the others can take it tile by tile."""
+        """The one step that needs the whole scan; the others can take it tile by tile.
+
+        Without `attributes`, their ranks are taken within each tile.
+        """
         if not self.is_robust:
             return survey(positions, self.cell_size)
-        if attributes is None:
-            attributes = tf.fill([tf.shape(positions)[0], len(self.attributes)], math.nan)
-        return survey_scan(self._in_cells(positions), tf.cast(attributes, tf.float32))
+        attributes = None if attributes is None else tf.cast(attributes, tf.float32)
+        return survey_scan(self._in_cells(positions), attributes)
 
     def measure(self, positions: tf.Tensor, attributes: tf.Tensor, terrain: Any) -> tf.Tensor:
         """Each point's features before they are standardised."""
         attributes = tf.cast(attributes, tf.float32)
         if self.is_robust:
             scaled = (attributes - self.mean) / self.deviation
-            sensor = _sensor.sensor_features(self.attributes, attributes, terrain.quantiles, scaled)
+            spread = terrain.quantiles
+            if spread is None:
+                spread = _sensor.quantiles(attributes, is_real(positions)[:, 0] & ~terrain.stray)
+            sensor = _sensor.sensor_features(self.attributes, attributes, spread, scaled)
             return tf.concat([terrain.features(self._in_cells(positions)), sensor], 1)
         # The logarithm keeps centimetres visible near the ground, where most classes meet.
         heights = tf.math.log1p(terrain.heights(positions) * (2 / self.cell_size))

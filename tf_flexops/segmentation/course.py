@@ -12,6 +12,7 @@ from tf_flexops.segmentation.dataset import Source
 from tf_flexops.segmentation.density import spacing_of
 from tf_flexops.segmentation.lessons import scene_source
 from tf_flexops.segmentation.loss import label_counts, label_weights
+from tf_flexops.segmentation.scans import usual_values
 from tf_flexops.segmentation.scores import Confusion
 from tf_flexops.segmentation.targets import Targets
 from tf_flexops.segmentation.transfer import adapt
@@ -50,10 +51,9 @@ class Course:
         self.spacings = [spacing_of(piece.positions) or 1.0 for piece in wholes]
         units = _shared_units(training) if has_units else None
         if init is None:
-            if voxel_size is None:
-                voxel_size = _voxel_size(float(np.median(self.spacings)))
-            segmenter = VoxelSegmenter(len(classes), voxel_size)
-            cell_size = voxel_size / AIRBORNE_VOXEL
+            suitable = _voxel_size(float(np.median(self.spacings)))
+            segmenter = VoxelSegmenter(len(classes), suitable if voxel_size is None else voxel_size)
+            cell_size = suitable / AIRBORNE_VOXEL
             self.model = LidarLabeller(classes, attributes, segmenter, cell_size, units, mark_noise)
         else:
             self.model = adapt(init, classes, attributes, units, mark_noise)
@@ -109,11 +109,11 @@ class Course:
     def _fit_scaling(self, sample: Sequence[Piece], init: LidarLabeller | None) -> None:
         """Measures each attribute, but keeps the scaling that `init` has learned with."""
         model = self.model
-        values = np.ma.masked_invalid(np.concatenate([p.attributes for p in sample], dtype=float))
+        values = np.concatenate([piece.attributes for piece in sample])
         mean, deviation = model.mean.numpy(), model.deviation.numpy()
         known = set(map(str.lower, init.attributes if init else ()))
         for index, name in enumerate(model.attributes, len(mean) - len(model.attributes)):
-            column = values[:, index - len(mean)].compressed()
+            column = usual_values(values[:, index - len(mean)])
             if name.lower() not in known and len(column):
                 mean[index], deviation[index] = column.mean(), column.std() or 1
         model.mean.assign(mean)

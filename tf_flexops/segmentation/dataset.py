@@ -48,6 +48,7 @@ class Source:
     codes: np.ndarray
     renaming: Renaming
     weight: float
+    label: str
 
     def class_counts(self) -> dict[tuple[int, ...], int]:
         """The number of points that stand for each set of classes."""
@@ -71,7 +72,7 @@ def read_sources(
         renaming = check_map(class_map) | check_map(item.map)
         scan = Scan.read(item.input, item.units or units)
         codes = np.where(scan.flagged(learned=range(256)), -1, scan.codes(label))
-        sources.append(Source(scan, codes, renaming, item.weight))
+        sources.append(Source(scan, codes, renaming, item.weight, label))
     return sources
 
 
@@ -145,7 +146,7 @@ def whole_piece(
     """The points that take part, given the positions of all of them."""
     # A noise class that is renamed to a learned one is learned too.
     renamed = [old for old, new in source.renaming.items() if set(new) & set(targets.classes)]
-    used = ~source.scan.flagged([*targets.classes, *renamed])
+    used = ~source.scan.flagged([*targets.classes, *renamed], source.label)
     used &= np.all(np.abs(positions) < FARTHEST, axis=1)
     labels = targets.labels(source.codes, source.renaming)
     if not np.any(labels[used] >= 0):

@@ -1,5 +1,6 @@
 """Says what a file holds, and what a model needs and has learned."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,12 @@ def info(source: Input | LidarLabeller, *, units: str | None = None) -> dict[str
 
 
 def _of_scan(scan: Scan) -> dict[str, Any]:
-    positions, spacing = scan.cloud.positions[scan.real()], spacing_of(scan.in_metres())
+    positions = scan.cloud.positions[scan.real()]
+    try:
+        spacing, units, origin = spacing_of(scan.in_metres()), str(scan.units), scan.units.origin
+    except ValueError as error:  # the other facts are then needed most
+        warnings.warn(str(error), stacklevel=3)
+        spacing, units, origin = None, "unknown", "the coordinate system cannot be used"
     codes = scan.column(LABEL) if scan.stored_name(LABEL) else np.zeros(0, int)
     counts = zip(*(part.tolist() for part in np.unique(codes, return_counts=True)), strict=True)
     return {
@@ -42,8 +48,8 @@ def _of_scan(scan: Scan) -> dict[str, Any]:
         if len(positions)
         else None,
         "density": spacing and spacing**-2,
-        "units": str(scan.units),
-        "units_origin": scan.units.origin,
+        "units": units,
+        "units_origin": origin,
         "attributes": list(scan.cloud.attributes),
         "constant_attributes": [
             name for name, values in scan.cloud.attributes.items() if np.all(values == values[:1])

@@ -54,7 +54,7 @@ def evaluate(
     for source in inputs:
         scan = Scan.read(source, units)
         truth = _renamed(scan.codes(label), renaming)
-        job = Job(scan, labeller, (), tile_points)
+        job = Job(scan, labeller, (), tile_points, label)
         truth[job.flagged] = -1
         if not np.isin(truth, classes).any():
             raise ValueError(f"{scan.path} has no labels of the classes {classes}")

@@ -46,8 +46,8 @@ def classify(
         tile_points: the most points to label in one pass, not counting the tiles' overlap.
 
     Returns:
-        int32 codes and float32 confidences. A point that stays as it is has the confidence 1, and
-        one with no finite position has the code 0 and the confidence 0.
+        int32 codes and float32 confidences. A point that stays as it is, or is marked as noise, has
+        the confidence 1. One with no finite position has the code 0 and the confidence 0.
     """
     job = Job(Scan.read(cloud, units), storage.as_model(model), keep, tile_points)
     return job.run()
@@ -86,6 +86,8 @@ def predict(
     replaced = {scan.stored_name(LABEL), scan.stored_name(CONFIDENCE) if confidence else None}
     attributes = {name: v for name, v in scan.cloud.attributes.items() if name not in replaced}
     result = io.PointCloud(scan.cloud.positions, attributes, scan.cloud.source)
+    if confidence:  # a LAS file may have a field of that name, for whole numbers
+        result.attributes[CONFIDENCE] = np.full(len(result), 0.5, np.float32)
     io.check_writable(out, result, job.possible_codes)
     if verbose:
         print(f"Device: {device}", flush=True)
@@ -113,14 +115,19 @@ class Job:
     """One scan for one model. Making it finds every mistake, so `run` is the only long part."""
 
     def __init__(
-        self, scan: Scan, model: LidarLabeller, keep: Iterable[int], tile_points: int
+        self,
+        scan: Scan,
+        model: LidarLabeller,
+        keep: Iterable[int],
+        tile_points: int,
+        label: str = LABEL,
     ) -> None:
         self.scan, self.model = scan, model
         self.tile_points = check_positive_int("tile_points", tile_points)
         keep = check_codes("keep", keep)
         self.attributes = scan.attributes(model.attributes, required=not model.is_robust)
         self.metres = scan.in_metres() if model.is_robust else scan.cloud.positions
-        self.flagged = self.kept = scan.flagged(model.classes)
+        self.flagged = self.kept = scan.flagged(model.classes, label)
         self.kept_codes = np.full(self.kept.sum(), NEVER_CLASSIFIED)
         if scan.stored_name(LABEL):
             self.kept = self.flagged | np.isin(scan.column(LABEL), keep)

@@ -28,23 +28,27 @@ def scene_source(
     spacing: float,
     rng: np.random.Generator,
 ) -> Callable[[], Piece] | None:
-    """None unless the pieces are airborne scans, in which 2 is ground and 6 is buildings."""
+    """None unless the pieces are airborne scans, in which 2 is ground and 6, if any, buildings."""
     model, classes = cropper.model, set(targets.classes)
-    if not (model.is_robust and model.cell_size == 1 and {GROUND, BUILDING} <= classes):
+    if not (model.is_robust and model.cell_size == 1 and GROUND in classes):
         return None
     heights = np.concatenate([cropper.prepare(p)[1][:, _relief.GROUND_CHANNEL] for p in pieces])
     labels = np.concatenate([piece.labels for piece in pieces])
 
     def lies_below(code: int, metres: float) -> bool:
         own = heights[labels == targets.label([code])]
-        return bool(len(own) and np.median(own) < _relief.compress(tf.constant(metres)))
+        return bool(
+            code in classes and len(own) and np.median(own) < _relief.compress(tf.constant(metres))
+        )
 
     if not lies_below(GROUND, _AT_MOST_FOR_GROUND) or lies_below(BUILDING, _AT_LEAST_FOR_BUILDINGS):
         return None
     # Scenes teach only ground, buildings and neither; the real data draws the finer lines.
     surfaces = {GROUND} | {code for code in classes if lies_below(code, _ON_THE_GROUND)}
     label_of = np.full(BUILDING + 1, targets.label(classes - {GROUND, BUILDING}), np.int32)
-    label_of[GROUND], label_of[BUILDING] = targets.label(surfaces), targets.label([BUILDING])
+    label_of[GROUND] = targets.label(surfaces)
+    if BUILDING in classes:
+        label_of[BUILDING] = targets.label([BUILDING])
     densest = float(np.clip(4 / spacing**2, 1, 120))
 
     def draw() -> Piece:
@@ -71,7 +75,7 @@ def _borrow_attributes(
     solid = [targets.label([code]) for code in (GROUND, BUILDING)]
     for wanted, offered in (
         (codes == GROUND, donor.labels == solid[0]),
-        (codes == BUILDING, donor.labels == solid[1]),
+        (codes == BUILDING, (donor.labels == solid[1]) & (donor.labels >= 0)),
         (~np.isin(codes, [GROUND, BUILDING]), ~np.isin(donor.labels, [-1, *solid])),
     ):
         if offered.any():

@@ -8,7 +8,7 @@ import numpy as np
 from tf_flexops.models import LidarLabeller
 from tf_flexops.models._sensor import RANKED, RETURNS
 from tf_flexops.segmentation.density import spacing_of
-from tf_flexops.segmentation.scans import Scan
+from tf_flexops.segmentation.scans import Scan, usual_values
 
 _SPACING_FACTOR = 2.5  # less than that between feet and metres
 _FEWEST_POINTS = 50  # for a spacing, or a constant attribute, to mean anything
@@ -26,7 +26,10 @@ def warn_of_differences(
 
 def _of_space(scan: Scan, model: LidarLabeller, metres: np.ndarray) -> Iterator[str]:
     if not model.is_robust:
-        units = scan.units
+        try:
+            units = scan.units
+        except ValueError:  # this model does not need them
+            return
         if scan.given_units or units.angular or (units.horizontal, units.vertical) != (1, 1):
             yield (
                 f"the units of {scan.path} are {units}, but this model does not know its own, so "
@@ -55,7 +58,7 @@ def _of_attributes(scan: Scan, model: LidarLabeller, attributes: np.ndarray) -> 
         elif len(values) >= _FEWEST_POINTS and values.min() == values.max():
             constant.append(name)
         elif not (model.is_robust and name.lower() in RANKED + RETURNS):
-            usual = values.mean(dtype=np.float64)
+            usual = usual_values(values).mean()
             if abs(usual - mean) > _DEVIATIONS * deviation:
                 yield (
                     f"{name!r} of {scan.path} is about {usual:.3g}, but the model learned from "

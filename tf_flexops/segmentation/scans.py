@@ -13,6 +13,7 @@ import numpy as np
 from tf_flexops import io
 from tf_flexops.io.files import PathLike
 from tf_flexops.io.replacing import explained
+from tf_flexops.models._survey import FARTHEST
 from tf_flexops.models.labeller import HIGH_NOISE, LOW_NOISE
 from tf_flexops.segmentation.units import Units, look_like_degrees, parse, units_of
 
@@ -83,12 +84,15 @@ class Scan:
         with explained("use", self.path):
             return units.to_metres(self.cloud.positions)
 
-    def flagged(self, learned: Iterable[int]) -> np.ndarray:
-        """Points that are withheld, or are noise of a class that is not among `learned`."""
+    def flagged(self, learned: Iterable[int], label: str = LABEL) -> np.ndarray:
+        """Points that are withheld, or are noise of a class that is not among `learned`.
+
+        If the true classes are under another `label`, the classification may be a model's guess.
+        """
         flagged = np.zeros(len(self.cloud), bool)
         if self.stored_name("withheld"):
             flagged |= self.column("withheld") > 0
-        if self.stored_name(LABEL):
+        if label.lower() == LABEL and self.stored_name(LABEL):
             flagged |= np.isin(self.column(LABEL), list({LOW_NOISE, HIGH_NOISE} - set(learned)))
         return flagged
 
@@ -128,6 +132,14 @@ class Scan:
             )
         values = values.astype(np.float64)
         return np.where(self.real() & (values >= 0) & (values < 2**31), values, -1).astype(np.int32)
+
+
+def usual_values(column: np.ndarray) -> np.ndarray:
+    """An attribute's finite values in float64, without no-data values far from all the others."""
+    values = column[np.isfinite(column)].astype(np.float64)
+    low, high = np.quantile(values, [0.02, 0.98], method="nearest") if len(values) else (0, 0)
+    slack = 10 * (high - low) or FARTHEST
+    return values[(values >= low - slack) & (values <= high + slack)]
 
 
 def listed(inputs: Any) -> list[Any]:

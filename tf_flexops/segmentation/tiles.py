@@ -88,7 +88,10 @@ class Predictor:
 
     def _labels(self, *inputs: Any) -> tuple[tf.Tensor, tf.Tensor]:
         logits, labels = self.model.decide(*inputs)
-        return labels, tf.reduce_max(tf.nn.softmax(logits), 1)
+        confidence = tf.reduce_max(tf.nn.softmax(logits), 1)
+        return labels, tf.where(
+            inputs[2].stray, 1.0, confidence
+        ) if self.model.mark_noise else confidence
 
     def __call__(
         self, positions: np.ndarray, attributes: np.ndarray, tile_points: int = TILE_POINTS

@@ -58,7 +58,7 @@ def train(
         steps: a number of steps to make, in place of `minutes`.
         seed: seeds Python, NumPy and TensorFlow, as `keras.utils.set_random_seed` does.
         voxel_size: the finest voxels' edge in metres; by default it follows the points' spacing.
-        generated: the share of crops from generated scenes, if 2 is ground and 6 is buildings.
+        generated: the share of crops from generated scenes, if these are airborne and 2 is ground.
         mark_noise: makes the model give noise the classes 7 and 18.
         log_dir: a folder for TensorBoard's logs.
         verbose: prints the progress.

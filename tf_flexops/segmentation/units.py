@@ -1,5 +1,6 @@
 """Finds the units of a cloud's coordinates, and converts them to metres."""
 
+import re
 import struct
 import warnings
 from dataclasses import dataclass, replace
@@ -81,21 +82,31 @@ def units_of(cloud: PointCloud, name: str) -> Units:
     if (system and system.is_geocentric) or (not system and keys.get(_MODEL) == _GEOCENTRIC_MODEL):
         raise ValueError(_NOT_UPRIGHT)
 
+    doubt = ""
     angular = bool(system and system.is_geographic)
     horizontal, vertical = _axis_unit(system, False), _axis_unit(system, True)
     if angular and horizontal:
         horizontal = float(np.degrees(horizontal))
-    elif not described:  # writers often name a system in metres, and feet beside it
-        horizontal = _linear_unit(keys.get(_LINEAR_UNIT)) or horizontal
-    vertical = vertical or _linear_unit(keys.get(_VERTICAL_UNIT))
-    vertical = vertical or _axis_unit(_system(keys.get(_VERTICAL)), True)
+    elif not described and (stated := _linear_unit(keys.get(_LINEAR_UNIT))):
+        # Writers often name a system in metres, and feet beside it. The reverse is rare.
+        if stated == 1 and horizontal not in (None, 1):
+            doubt = f"is in {unit_name(horizontal or 1)} but also says metre"
+        horizontal = stated
+    vertical = vertical or _nested_vertical_unit(wkt) or _linear_unit(keys.get(_VERTICAL_UNIT))
+    if not vertical:
+        vertical = _axis_unit(_system(keys.get(_VERTICAL)), True)
+        # Writers also name the metric system of a datum when they mean only the datum.
+        if vertical == 1 and not angular and horizontal not in (None, 1):
+            doubt = "implies metres in z only"
     if not horizontal and ("UNIT" in wkt.upper() or _PROJECTED in keys):
+        doubt = "cannot be read"
+    units = Units(horizontal or 1.0, vertical or (not angular and horizontal) or 1.0, angular)
+    if doubt:
         warnings.warn(
-            f"the coordinate system of {name} cannot be read, so its units are taken to be "
-            "metres; --units gives others",
+            f"the coordinate system of {name} {doubt}, so its units are taken to be {units}; "
+            "--units gives others",
             stacklevel=2,
         )
-    units = Units(horizontal or 1.0, vertical or (not angular and horizontal) or 1.0, angular)
     if horizontal or vertical:
         units = replace(units, mercator=_mercator(system), origin="from the coordinate system")
     return units
@@ -140,6 +151,17 @@ def _geo_keys(record: bytes) -> dict[int, int]:
 def _axis_unit(system: Any, vertical: bool) -> float | None:
     axes = system.axis_info if system else []
     return next((a.unit_conversion_factor for a in axes if (a.direction == "up") == vertical), None)
+
+
+def _nested_vertical_unit(wkt: str) -> float | None:
+    """Some programs put the vertical system inside the projected one, where PROJ skips it."""
+    found = re.search(r'VERT_?CS\[.*?UNIT\["([^"]*)", *(\d*\.?\d+)', wkt, re.DOTALL)
+    if not found:
+        return None
+    name, factor = found[1].lower(), float(found[2])
+    if factor == 1 and re.search("f(oo|ee)?t", name):  # a slip of those programs
+        return METRES["us-foot" if "us" in name else "foot"]
+    return factor
 
 
 def _linear_unit(code: int | None) -> float | None:
