@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 def model(request, builtin, scene):
     if request.param == "builtin":
         return builtin
-    others = [generate_scene(seed, size=50, density=10) for seed in (3, 5, 8)]
+    others = [generate_scene(seed, size=60, density=10) for seed in (4, 9, 10)]
     return fx.segmentation.train([scene, *others], None, steps=150, verbose=False)
 
 
@@ -115,3 +115,12 @@ def test_much_noise_does_not_become_the_ground(builtin, rng, density, share, dep
     codes = classify(fx.io.PointCloud(positions), builtin).codes
     assert np.mean(codes[~moved] == 2) > 0.99
     assert np.mean(codes[moved] == 7) > 0.7
+
+
+def test_bare_land_above_a_quarry_is_not_a_roof(model, rng):
+    """A smooth hill, with benches on one side and a cutting on another."""
+    x, y = rng.uniform(-250, 250, (2, 60_000))
+    benches = 12 * np.clip((y + 15 * np.sin(x / 40) - 40) // 35, 0, 3)
+    z = -2e-4 * (x**2 + y**2) - benches - 6 * (np.abs(x + 0.3 * y + 120) < 10)
+    cloud = fx.io.PointCloud(np.column_stack([x, y, rng.normal(z, 0.03)]))
+    assert np.mean(classify(cloud, model).codes == 2) > 0.95

@@ -72,11 +72,16 @@ class Site:
             roof = (base + eaves)[index] + np.minimum(pitch[index] * np.maximum(run, 0), 8)
             self.add_block(np.where(present[index], -inward.min(1), np.inf), roof, walls)
 
-    def add_hall(self, centre: np.ndarray, walls: float) -> np.ndarray:
-        """Adds a large roof, and returns its pulses."""
+    def add_hall(self, nearness: float, walls: float) -> np.ndarray:
+        """Adds a large roof, about `nearness` from the origin, and returns its pulses."""
         rng, turn = self.rng, direction(self.rng)
+        centre = rng.uniform(-1, 1, 2) * nearness
         local = (self.pulses - centre) @ np.array([turn, [-turn[1], turn[0]]]).T
-        halves = np.minimum(log_uniform(rng, 15, 100) * rng.uniform(0.7, 1.3, 2), 0.8 * self.reach)
+        halves = log_uniform(rng, 15, 100) * rng.uniform(0.7, 1.3, 2)
+        # Ground must show around most of it, or nothing would tell it from a field above a cliff.
+        halves *= min(
+            1, max(self.reach - np.abs(centre).max(), 0.3 * self.reach) / np.hypot(*halves)
+        )
         outside = (np.abs(local) - halves).max(1)
         if rng.random() < 0.3:  # a courtyard, or a missing corner
             hole = np.abs(local - halves * rng.uniform(-1, 1, 2)) - halves * rng.uniform(
@@ -107,10 +112,10 @@ class Site:
         profile = np.clip(1.5 - along, 0.6, 1) * (1 - 0.3 * np.minimum(across, 1) ** 6)
         self.cover(inside, self.z + sizes[:, 2] * profile, code)
 
-    def add_fences(self, plots: Plots, size: float, share: float) -> None:
+    def add_fences(self, plots: Plots, size: float, share: float, allowed: np.ndarray) -> None:
         rng, count = self.rng, len(plots.centres)
         edge = size / 2 - plots.local.max(1)
-        fenced = (rng.random(count) < share)[plots.owner] & (self.codes == GROUND)
+        fenced = (rng.random(count) < share)[plots.owner] & (self.codes == GROUND) & allowed
         is_hedge = (rng.random(count) < 0.5)[plots.owner]
         top = rng.uniform(0.8, 2.5, count)[plots.owner]
         z = self.ground + top * (1 - 0.8 * rng.random(len(top)) ** 3)

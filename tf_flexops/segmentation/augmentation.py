@@ -35,11 +35,11 @@ def vary(
 ) -> tuple[Piece, np.ndarray]:
     """Returns the varied piece, and the rows that it kept. Lengths are scaled by `metre`.
 
-    `bend` allows hills and cliffs to be added.
+    `bend` allows hills, cliffs and cuts, which a generated scene has of its own.
     """
     centre = piece.positions[rng.choice(np.flatnonzero(piece.labels >= 0))]
     positions = (piece.positions - centre) / metre
-    rows = _choose_rows(positions, rng)
+    rows = _choose_rows(positions, rng, bend)
     positions = positions[rows] @ _pose(rng)
     if bend and rng.random() < _HILLS:
         positions[:, 2] += landforms.hills(rng)(positions[:, :2])
@@ -60,10 +60,10 @@ def vary(
     return Piece(positions * metre, _vary_sensor(piece.attributes[rows], names, rng), labels), rows
 
 
-def _choose_rows(positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _choose_rows(positions: np.ndarray, rng: np.random.Generator, may_cut: bool) -> np.ndarray:
     """Thins the points, and may cut them off near the origin, as the edge of a file does."""
     kept = np.ones(len(positions), bool)
-    if rng.random() < _CUT:
+    if may_cut and rng.random() < _CUT:
         for _ in range(rng.integers(1, 5)):
             inside = kept & (positions[:, :2] @ direction(rng) < log_uniform(rng, 4, 40))
             kept = inside if inside.sum() >= _FEWEST_POINTS else kept

@@ -41,15 +41,25 @@ def _distance_from_a_line(rng: np.random.Generator, reach: float) -> Field:
     return lambda xy: xy @ normal - shift + share * winding(xy)
 
 
+def _distance_from_a_ring(rng: np.random.Generator, reach: float) -> Field:
+    centre, radius = rng.uniform(-1, 1, 2) * reach, log_uniform(rng, 10, 150)
+    axes = np.array([direction(rng) * rng.uniform(0.3, 1), direction(rng)])
+    winding = waves(rng, 25, 250, 4)
+    return lambda xy: np.linalg.norm((xy - centre) @ axes.T, axis=1) - radius + winding(xy) * 0.7
+
+
 def _break(rng: np.random.Generator, reach: float) -> Field:
-    across, kind = _distance_from_a_line(rng, reach), rng.random()
+    # A ring makes a pit, such as a quarry. Raised, it would be a building.
+    is_ring = rng.random() < 0.25
+    across = (_distance_from_a_ring if is_ring else _distance_from_a_line)(rng, reach)
+    kind = rng.uniform(0, 0.75 if is_ring else 1)
     steepness = rng.choice([1, 2, 4, 1000, 1000])
     if kind < 0.5:  # a cliff
         height = log_uniform(rng, 1.5, 25)
         return lambda xy: np.clip(across(xy) * steepness, 0, height)
     if kind < 0.75:  # terraces
-        width, count = log_uniform(rng, 5, 50), rng.integers(2, 12)
-        height = min(log_uniform(rng, 0.8, 10), 0.7 * width)
+        width, count = log_uniform(rng, 5, 70), rng.integers(2, 12)
+        height = min(log_uniform(rng, 0.8, 20), 0.7 * width)
 
         def terraces(xy: np.ndarray) -> np.ndarray:
             whole, part = np.divmod(np.clip(across(xy) / width + count / 2, 0, count), 1)

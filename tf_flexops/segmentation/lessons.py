@@ -15,8 +15,8 @@ from tf_flexops.segmentation.scenes import generate_scene
 from tf_flexops.segmentation.targets import Targets
 
 _PULSES = 14_000
-_SURROUNDINGS = 220.0
-_SPARSEST = 0.2  # pulses for each square metre
+_SURROUNDINGS = (0, 200, 300, 500)  # in metres
+_SPARSEST = 0.12  # pulses for each square metre
 # A class's median height, in metres.
 _ON_THE_GROUND, _AT_MOST_FOR_GROUND, _AT_LEAST_FOR_BUILDINGS = 0.12, 0.4, 1.5
 
@@ -54,7 +54,7 @@ def scene_source(
     def draw() -> Piece:
         density = log_uniform(rng, _SPARSEST, densest)
         size = np.sqrt(_PULSES / density)
-        surroundings = _SURROUNDINGS * (rng.random() < 0.6)
+        surroundings = rng.choice(_SURROUNDINGS)
         scene = generate_scene(rng, size=size, density=density, surroundings=surroundings)
         codes = scene.attributes["classification"]
         values = _borrow_attributes(codes, pieces[int(rng.integers(len(pieces)))], targets, rng)

@@ -15,7 +15,7 @@ from tf_flexops.segmentation._site import (
 from tf_flexops.segmentation.landforms import direction, log_uniform
 
 _PLANT_HEIGHTS = (0.5, 1.5)  # between low, medium and high vegetation
-_SURROUNDINGS_DENSITY = 0.2
+_SURROUNDING_PULSES = 10_000
 _BRIGHTNESS = np.array([0, 900, 1200, 1100, 900, 800, 1000])  # by class
 
 
@@ -48,7 +48,7 @@ def generate_scene(
     rng = np.random.default_rng(seed)
     pulses = _pulses(size, density, rng)
     if surroundings > size:
-        outer = _pulses(surroundings, _SURROUNDINGS_DENSITY, rng)
+        outer = _pulses(surroundings, _SURROUNDING_PULSES / surroundings**2, rng)
         pulses = np.concatenate([pulses, outer[np.abs(outer).max(1) > size / 2]])
     site = Site(pulses, _terrain(max(size, surroundings) / 2, rng), rng)
     _furnish(site, size, rng)
@@ -61,14 +61,15 @@ def _pulses(size: float, density: float, rng: np.random.Generator) -> np.ndarray
     steps = np.exp(steps) / np.sqrt(density)
     x, y = np.meshgrid(*(np.arange(-size / 2, size / 2, step) for step in steps))
     pulses = np.column_stack([x.ravel(), y.ravel()])
-    return pulses + rng.uniform(0, 1, pulses.shape) * steps * rng.choice([0.3, 1, 2.5])
+    return pulses + rng.uniform(0, 1, pulses.shape) * steps * rng.choice([0.05, 0.3, 1, 2.5])
 
 
 def _terrain(reach: float, rng: np.random.Generator) -> landforms.Field:
-    bumps, roughness = landforms.waves(rng, 3, 40, 8), log_uniform(rng, 0.008, 0.3)
+    bumps, roughness = landforms.waves(rng, 3, 40, 8), log_uniform(rng, 0.003, 0.3)
     parts = [lambda xy: roughness * bumps(xy)]
-    if rng.random() < 0.55:
-        parts.append(landforms.hills(rng))
+    if rng.random() < 0.75:
+        hills, strength = landforms.hills(rng), rng.choice([0.1, 0.3, 1, 1])
+        parts.append(lambda xy: strength * hills(xy))
     if rng.random() < 0.65:
         parts.append(landforms.breaks(rng, reach))
     return lambda xy: np.sum([part(xy) for part in parts], axis=0)
@@ -76,32 +77,35 @@ def _terrain(reach: float, rng: np.random.Generator) -> landforms.Field:
 
 def _furnish(site: Site, size: float, rng: np.random.Generator) -> None:
     walls = rng.choice([0, 0.1, 0.3])
-    if size > 80 and rng.random() < 0.2:  # a part of a bridge would look like a roof
+    if size > 80 and rng.random() < 0.15:  # a part of a bridge would look like a roof
         site.add_bridge()
     halls = np.zeros(len(site.z), bool)
-    for _ in range(rng.choice([0, 1, 2], p=[0.55, 0.35, 0.1])):
-        halls |= site.add_hall(rng.uniform(-1, 1, 2) * (20 + size / 4), walls)
+    for _ in range(rng.choice([0, 1, 2], p=[0.7, 0.25, 0.05]) * (site.reach > 45)):
+        halls |= site.add_hall(15 + size / 6, walls)
+    # Without bare fields, everything wide and smooth would be a roof.
+    land_use = landforms.waves(rng, 150, 800, 3)(site.pulses)
+    bare = land_use < np.quantile(land_use, rng.choice([0, 0, 0.5, 0.8, 0.98]))
 
     plot_size, turn = log_uniform(rng, 13, 45), direction(rng)
     plots = site.plots(plot_size, turn)
     town = landforms.waves(rng, 80, 400)(plots.centres)
     town = town / (town.std() + 1e-9) + rng.normal(0, 0.7, len(town))
     built = town > np.quantile(town, 1 - rng.choice([0, 0.05, 0.2, 0.5, 0.8]))
-    built[plots.owner[halls]] = False
+    built[plots.owner[halls | bare]] = False
     site.add_houses(plots, plot_size, built, walls)
-    site.add_fences(plots, plot_size, rng.choice([0, 0.1, 0.5]))
-    car_share = rng.choice([0, 0.01, 0.06])
-    site.add_boxes(site.plots(5.5, turn), site.codes == GROUND, car_share, (2.2, 0.9, 1.5), OTHER)
+    site.add_fences(plots, plot_size, rng.choice([0, 0.1, 0.5]), ~bare)
+    parking, car_share = (site.codes == GROUND) & ~bare, rng.choice([0, 0.01, 0.06])
+    site.add_boxes(site.plots(5.5, turn), parking, car_share, (2.2, 0.9, 1.5), OTHER)
     if rng.random() < 0.1:
         site.add_wires()
 
-    roofs, opacity = site.codes == BUILDING, rng.uniform(0.15, 0.95)
+    barred, opacity = (site.codes == BUILDING) | bare, rng.uniform(0.15, 0.95)
     cover = rng.choice([0.02, 0.08, 0.2, 0.5, 0.9])
     # Crowns may hang over houses, but nothing grows in the middle of a hall.
-    barred = roofs if rng.random() < 0.5 else halls
-    site.add_plants(log_uniform(rng, 7, 28), cover, opacity, barred)
-    site.add_plants(log_uniform(rng, 2.5, 8), cover * rng.uniform(0.05, 0.5), opacity, roofs)
-    site.add_plants(log_uniform(rng, 0.7, 2.5), log_uniform(rng, 0.005, 0.25), opacity, roofs)
+    treeless = barred if rng.random() < 0.5 else halls | bare
+    site.add_plants(log_uniform(rng, 7, 28), cover, opacity, treeless)
+    site.add_plants(log_uniform(rng, 2.5, 8), cover * rng.uniform(0.05, 0.5), opacity, barred)
+    site.add_plants(log_uniform(rng, 0.7, 2.5), log_uniform(rng, 0.005, 0.25), opacity, barred)
     if rng.random() < 0.3:  # water, dark roofs and gaps between strips return nothing
         gaps = landforms.waves(rng, 20, 200)(site.pulses)
         site.lost = gaps > np.quantile(gaps, rng.uniform(0.8, 0.98))
