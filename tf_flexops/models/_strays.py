@@ -27,12 +27,15 @@ _LAYER_RADIUS, _LAYER_RADIUS_IN_SPACINGS, _LAYER_FLATNESS = 8.0, 7.0, 5.0
 # Nothing real lies this far from most of its surroundings, or this deep under all but a few.
 _FAR, _DEEP, _FEW = 800.0, 80.0, 0.02
 _DRIFT_CELL = 24.0
+# A sheet, such as open ground or a roof, lets no pulse through.
+_SHEET_GRAINS, _SHEET_ROUGHNESS = 6, 0.07
+_SHEET_REACH, _BURIED, _MOST_BURIED_GRAINS = 3.0, 3.0, 2
 
 
 class Support(NamedTuple):
-    """For each point: whether others lie around it at its height, and whether it is noise."""
+    """For each point: whether it may be ground, and whether it is noise."""
 
-    layered: tf.Tensor
+    trusted: tf.Tensor
     stray: tf.Tensor
 
 
@@ -57,7 +60,8 @@ def find_support(positions: tf.Tensor) -> Support:
         held = flex_pool(held, tf.cast(touching, tf.int32))
 
     adrift = _is_adrift(points, counts[:, 1:])
-    return Support(group(layered & ~adrift, voxel_of), group((held[:, 0] == 0) | adrift, voxel_of))
+    trusted = layered & ~adrift & ~_is_buried(grains.points, voxels, counts[:, 0])
+    return Support(group(trusted, voxel_of), group((held[:, 0] == 0) | adrift, voxel_of))
 
 
 def _count(members: tf.Tensor, voxels: Voxels) -> tf.Tensor:
@@ -97,6 +101,19 @@ def _is_layered(points: tf.Tensor, spacing: tf.Tensor, density: tf.Tensor) -> tf
     layered = _number(supports) >= tf.minimum(_SUPPORTS + surplus, _MOST_SUPPORTS)
     seconded = _number(supports & group(layered, around.indices))
     return layered & (seconded >= tf.minimum(2 * surplus, _SUPPORTS))
+
+
+def _is_buried(grains: tf.Tensor, voxels: Voxels, counts: tf.Tensor) -> tf.Tensor:
+    """Finds nearly empty voxels under sheets. Much noise forms layers there by chance."""
+    x, y, z = tf.unstack(grains - group(voxels.points, voxels.inverse), 3, 1)
+    products = tf.stack([x * x, x * y, y * y, x * z, y * z, z * z], 1)
+    xx, xy, yy, xz, yz, zz = tf.unstack(_total(products, voxels.inverse, voxels), 6, 1)
+    off_plane = zz - (yy * xz * xz - 2 * xy * xz * yz + xx * yz * yz) / (xx * yy - xy * xy + 1e-6)
+    is_sheet = (counts >= _SHEET_GRAINS) & (off_plane < counts * _SHEET_ROUGHNESS**2)
+    sheets = tf.boolean_mask(voxels.points, is_sheet)
+    around = knn(sheets[:, :2], 4, voxels.points[:, :2], radius=_SHEET_REACH).indices
+    depths = tf.reduce_min(group(sheets[:, 2], around, math.inf), 1) - voxels.points[:, 2]
+    return (counts <= _MOST_BURIED_GRAINS) & is_found(around[:, 0]) & (depths > _BURIED)
 
 
 def _is_adrift(points: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:

@@ -38,7 +38,7 @@ def survey_scan(positions: tf.Tensor, attributes: tf.Tensor | None) -> Survey:
     support = find_support(usable)
     kept = is_real(usable)[:, 0] & ~support.stray
     return Survey(
-        _relief.measure_relief(usable, support.layered),
+        _relief.measure_relief(usable, support.trusted),
         is_real(positions)[:, 0] & ~kept,
         None if attributes is None else _sensor.quantiles(attributes, kept),
     )

@@ -52,7 +52,7 @@ def vary(
         positions[:, 2] += rng.uniform(0, 0.06) * scatter + rng.uniform(0, 0.12) * strips
     labels = piece.labels[rows]
     if rng.random() < _NOISE:
-        moved = rng.random(len(rows)) < log_uniform(rng, 0.0002, 0.003)
+        moved = rng.random(len(rows)) < log_uniform(rng, 0.0002, 0.01)
         shifts = log_uniform(rng, 0.7, 30, moved.sum()) * rng.choice([-1, -1, 1], moved.sum())
         positions[moved, 2] += shifts
         labels[moved] = -1

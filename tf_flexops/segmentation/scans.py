@@ -120,7 +120,9 @@ class Scan:
         """`[N, len(names)]`. One that is missing and not required is NaN."""
         table = np.empty((len(self.cloud), len(names)), np.float32)
         for index, name in enumerate(names):
-            table[:, index] = self.column(name) if required or self.stored_name(name) else np.nan
+            is_wanted = required or self.stored_name(name)
+            with np.errstate(over="ignore"):  # of no-data values
+                table[:, index] = self.column(name) if is_wanted else np.nan
         return table
 
     def codes(self, label: str) -> np.ndarray:
