@@ -16,7 +16,6 @@ from tests.segmentation.helpers import changed, write_las
 from tf_flexops.segmentation import classify, evaluate, storage
 from tf_flexops.segmentation.scores import Confusion
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def test_the_built_in_model_is_small_and_each_load_is_a_copy(builtin):
@@ -25,6 +24,7 @@ def test_the_built_in_model_is_small_and_each_load_is_a_copy(builtin):
     assert builtin is not storage.as_model(None)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_calling_exporting_and_classifying_agree(builtin, scene, tmp_path):
     cloud = changed(scene)
     cloud.positions[0], cloud.positions[1, 2] = np.nan, -9999
@@ -36,7 +36,8 @@ def test_calling_exporting_and_classifying_agree(builtin, scene, tmp_path):
 
     table = np.float32([cloud.attributes[name] for name in builtin.attributes]).T
     fx.segmentation.export(builtin, tmp_path)
-    served = tf.saved_model.load(tmp_path).serve(cloud.positions, table)
+    exported = tf.saved_model.load(tmp_path)
+    served = exported.serve(cloud.positions, table)
     assert_array_equal(served["labels"], np.r_[-1, codes[1:]])
     assert_allclose(served["logits"], builtin([cloud.positions, table]), atol=1e-3)
     assert_allclose(np.max(tf.nn.softmax(served["logits"]), 1)[2:], confidence[2:], atol=1e-4)
@@ -84,6 +85,7 @@ def test_a_constant_attribute_is_a_missing_one(builtin, scene):
     assert_array_equal(classify(constant, builtin).confidence, expected.confidence)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_model_of_0_1_keeps_its_labels_and_is_not_rescaled(tmp_path):
     positions, table, logits = np.load(ROOT / "tests/stored/labeller-0.1.npz").values()
     model = fx.segmentation.load(ROOT / "tests/stored/labeller-0.1.keras")

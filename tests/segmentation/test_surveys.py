@@ -106,7 +106,13 @@ def test_sparse_forest_floor_is_not_noise(builtin, rng):
 
 @pytest.mark.parametrize(
     ("density", "share", "depths"),
-    [(100, 0.001, (5, 30)), (30, 0.003, (5, 30)), (10, 0.01, (150, 150)), (1, 0.2, (9999, 9999))],
+    [
+        (100, 0.001, (5, 30)),
+        (30, 0.003, (5, 30)),
+        (5, 0.01, (5, 30)),
+        (10, 0.01, (150, 150)),
+        (1, 0.2, (9999, 9999)),
+    ],
 )
 def test_much_noise_does_not_become_the_ground(builtin, rng, density, share, depths):
     positions = rng.random((60_000, 3)) * [*[(60_000 / density) ** 0.5] * 2, 0.05] + 100

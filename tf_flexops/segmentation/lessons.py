@@ -17,8 +17,8 @@ from tf_flexops.segmentation.targets import Targets
 _PULSES = 14_000
 _SURROUNDINGS = (0, 200, 300, 500)  # in metres
 _SPARSEST = 0.12  # pulses for each square metre
-# A class's median height, in metres.
-_ON_THE_GROUND, _AT_MOST_FOR_GROUND, _AT_LEAST_FOR_BUILDINGS = 0.12, 0.4, 1.5
+# A class's median height, in metres. Hilly ground bulges above the planes that estimate it.
+_ON_THE_GROUND, _AT_MOST_FOR_GROUND, _AT_LEAST_FOR_BUILDINGS = 0.12, 1.0, 1.5
 
 
 def scene_source(
