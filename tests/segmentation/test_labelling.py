@@ -17,7 +17,6 @@ from tf_flexops.segmentation import classify, evaluate, storage
 from tf_flexops.segmentation.scores import Confusion
 
 
-
 def test_the_built_in_model_is_small_and_each_load_is_a_copy(builtin):
     assert storage.BUILTIN_PATH.stat().st_size <= 3_000_000
     assert builtin.classes == (1, 2, 3, 4, 5, 6)
