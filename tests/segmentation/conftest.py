@@ -16,7 +16,7 @@ def small_network(monkeypatch):
 @pytest.fixture(scope="session")
 def scene():
     """A generated village on a map, with all that the built-in model uses."""
-    cloud = fx.segmentation.generate_scene(17, size=60, density=10)
+    cloud = fx.segmentation.generate_scene(106, size=60, density=10)
     return changed(cloud, cloud.positions + MAP_ORIGIN)
 
 

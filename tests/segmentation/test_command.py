@@ -18,6 +18,7 @@ from numpy.testing import assert_array_equal
 from tensorflow.python.framework import config as tf_config
 
 import tf_flexops as fx
+from benchmarks.hardships import large_roof
 from tests.helpers import ROOT
 from tests.segmentation.helpers import (
     BUILDING,
@@ -369,3 +370,6 @@ def test_accuracy_on_real_tiles(data, tmp_path, capsys):
     capsys.readouterr()
     assert call(f"evaluate {tmp_path}/m.keras {next(data.glob('labelled/val_*'))} --json") == 0
     assert json.loads(capsys.readouterr().out)["mean_iou"] >= 0.68
+    with pytest.warns(UserWarning, match="has no 'intensity'"):
+        recall = fx.segmentation.evaluate(large_roof(), tmp_path / "m.keras")["recall"]
+    assert min(recall["6"], recall["2"]) > 0.9

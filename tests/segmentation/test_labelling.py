@@ -39,7 +39,8 @@ def test_calling_exporting_and_classifying_agree(builtin, scene, tmp_path):
     served = exported.serve(cloud.positions, table)
     assert_array_equal(served["labels"], np.r_[-1, codes[1:]])
     assert_allclose(served["logits"], builtin([cloud.positions, table]), atol=1e-3)
-    assert_allclose(np.max(tf.nn.softmax(served["logits"]), 1)[2:], confidence[2:], atol=1e-4)
+    best = np.max(tf.nn.softmax(served["logits"]), 1)
+    assert_allclose(np.where(codes > 6, 1, best)[1:], confidence[1:], atol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -159,6 +160,16 @@ def test_bad_arguments(builtin, scene, options, error, message):
 )
 def test_the_built_in_model_on_real_surveys(builtin, data, name, least):
     assert evaluate(data / name, builtin, map={3: 1, 4: 1, 5: 1})["mean_iou"] >= least
+
+
+@pytest.mark.parametrize("name", ["train/nl_ahn3_town.laz", "validate/nl_amsterdam.laz"])
+def test_trees_that_a_producer_leaves_unclassified_are_vegetation(builtin, data, name):
+    cloud = fx.io.read(data / "surveys" / name)
+    truth, z = cloud.attributes["classification"], cloud.positions[:, 2]
+    ground = cloud.positions[truth == 2]
+    below = fx.knn(ground[:, :2], 1, cloud.positions[:, :2]).indices.numpy()[:, 0]
+    is_tall = (truth == 1) & (z > ground[below, 2] + 3)
+    assert np.mean(classify(cloud, builtin).codes[is_tall] == 5) > 0.7
 
 
 @pytest.mark.parametrize("name", ["crops", "description", "labelling", "scenes", "storage"])

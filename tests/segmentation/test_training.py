@@ -87,7 +87,8 @@ def test_scans_that_are_not_airborne_get_their_own_voxels_and_no_scenes(scene):
     assert room.segmenter.voxel_size == pytest.approx(4 * 10**-0.5 / 30, rel=0.2)
     swapped = train(scene, None, map={2: 6, 6: 2}, verbose=False)
     assert (room.provenance["generated"], swapped.provenance["generated"]) == (0, 0)
-    ground_filter = train(scene, None, classes=[2, 5], voxel_size=0.25, verbose=False)
+    hilly = fx.segmentation.generate_scene(17, size=60, density=10)
+    ground_filter = train(hilly, None, classes=[2, 5], voxel_size=0.25, verbose=False)
     assert ground_filter.provenance["generated"] == 0.125
 
 
@@ -154,14 +155,14 @@ def test_a_piece_of_a_large_cloud_has_the_lowest_points_far_around_it(rng, monke
 
 def test_crops_as_a_dataset(scene):
     source = Crops(scene, classes=[2, 6], points=512, seed=1)
-    (positions, features), labels = next(iter(source.dataset().batch(40)))
-    assert features.shape == (40, 512, len(source.feature_names))
+    (positions, features), labels = next(iter(source.dataset().batch(160)))
+    assert features.shape == (160, 512, len(source.feature_names))
     assert set(np.unique(labels)) == {-1, 0, 1}
     assert np.isfinite(features).all()
     assert np.all(labels[np.isnan(positions[..., 0])] == -1)
     known = features[..., source.feature_names.index("intensity known")]
     assert set(np.unique(known)) == {0, 1}
-    again = itertools.islice(Crops(scene, classes=[2, 6], points=512, seed=1), 40)
+    again = itertools.islice(Crops(scene, classes=[2, 6], points=512, seed=1), 160)
     assert_array_equal([crop[0][0] for crop in again], positions)
     whole, measured = source.prepare(scene)
     assert measured.shape == (len(scene), features.shape[-1])

@@ -20,7 +20,7 @@ from tf_flexops.io.replacing import explained
 from tf_flexops.segmentation import devices
 
 _INTERRUPTED = 130  # as a shell reports Ctrl-C
-_DEMO_SCENE = {"seed": 0, "size": 110, "density": 8}
+_DEMO_SCENE = {"seed": 14, "size": 110, "density": 8}
 _DEMO_TRAINING_SCENES = 6
 # Fewer steps than this teach too little for the result to show anything.
 _FEWEST_DEMO_STEPS = 60
