@@ -86,7 +86,8 @@ def test_mixed_precision_and_export(model, policy, rng, tmp_path):
     model.export(tmp_path, verbose=False)
     inputs = clouds(rng, 3, 50)
     exported = tf.saved_model.load(tmp_path)
-    assert_allclose(exported.serve(inputs), model(inputs), atol=1e-4)
+    # Graphs round otherwise than eager calls, which shows in exactly flat neighbourhoods.
+    assert_allclose(exported.serve(inputs), tf.function(model)(inputs), atol=1e-4)
 
 
 def test_shapes_are_those_of_the_neighbours_covariance(rng):
