@@ -86,8 +86,13 @@ def test_mixed_precision_and_export(model, policy, rng, tmp_path):
     model.export(tmp_path, verbose=False)
     inputs = clouds(rng, 3, 50)
     exported = tf.saved_model.load(tmp_path)
-    # Graphs round otherwise than eager calls, which shows in exactly flat neighbourhoods.
-    assert_allclose(exported.serve(inputs), tf.function(model)(inputs), atol=1e-4)
+    assert_allclose(exported.serve(inputs), model(inputs), atol=1e-4)
+
+
+def test_tensorflow_can_optimise_the_graph(model, rng, capfd):
+    inputs = clouds(rng, 2, 50)
+    assert_allclose(tf.function(model)(inputs), model(inputs), atol=1e-4)
+    assert "has an empty op name" not in capfd.readouterr().err
 
 
 def test_shapes_are_those_of_the_neighbours_covariance(rng):

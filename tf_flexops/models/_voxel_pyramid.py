@@ -49,21 +49,23 @@ def _shapes(positions: tf.Tensor, neighbors: tf.Tensor) -> tf.Tensor:
     wide = tf.cast(positions, tf.float64)
     features = tf.concat([tf.ones_like(wide[:, :1]), wide], 1)
     theta, bias = np.eye(12).reshape(3, 4, 12), np.zeros((4, 12))
-    moments = flex_conv(features, positions, neighbors, theta, bias, normalize=True)
+    moments = flex_conv(features, wide, neighbors, theta, bias, normalize=True)
     columns, place = tf.unstack(moments, 12, 1), tf.unstack(wide, 3, 1)
     mean = columns[::4]
 
     def covariance(i: int, j: int) -> tf.Tensor:
-        return tf.cast(columns[4 * i + 1 + j] - mean[i] * (place[j] + mean[j]), tf.float32)
+        return columns[4 * i + 1 + j] - mean[i] * (place[j] + mean[j])
 
     pairs = {(i, j): covariance(i, j) for i in range(3) for j in range(i, 3)}
     normals = raw_ops.flexops_normals(positions, neighbors)
     normal = tf.unstack(tf.where(tf.math.is_finite(normals), normals, 0), 3, 1)
-    across = sum((1 + (i < j)) * normal[i] * normal[j] * value for (i, j), value in pairs.items())
+    # On a plane the terms cancel, and the root would magnify what float32 leaves of them.
+    axis = [tf.cast(value, tf.float64) for value in normal]
+    across = sum((1 + (i < j)) * axis[i] * axis[j] * value for (i, j), value in pairs.items())
     x, y, z = (tf.cast(value, tf.float32) for value in mean)
 
     def deviation(variance: tf.Tensor) -> tf.Tensor:
-        return tf.sqrt(tf.maximum(variance, 0))
+        return tf.sqrt(tf.maximum(tf.cast(variance, tf.float32), 0))
 
     shapes = [
         tf.math.log(deviation(across) + 0.005) + 3.5,

@@ -116,7 +116,10 @@ class VoxelSegmenter(PointModel, PointWeighting):
 
         heights = tf.cast(offsets_in_voxels(points, levels[0], self.voxel_size), own.dtype)
         context = group(self.context(features), levels[0].voxels.inverse)
-        hidden = tf.nn.relu(context + self.own(tf.concat([4 * heights, own], 1)))
+        hidden = context + self.own(tf.concat([4 * heights, own], 1))
+        # With oneDNN, TensorFlow would fuse the dense layer, the sum and the activation into a node
+        # with no op, and give up optimising the graph. The check of the shape keeps them apart.
+        hidden = tf.nn.relu(tf.ensure_shape(hidden, [None, self.widths[0]]))
         return tf.reshape(self.logits(hidden), [batch, size, self.num_classes])
 
     def compute_output_shape(self, input_shape: Any) -> Shape:
