@@ -184,6 +184,12 @@ def demo(out: Path, minutes: float | None) -> None:
     metavar="SHARE",
     help="The share of generated scenes, which are used for airborne scans in which 2 is ground.",
 )
+@click.option(
+    "--distorted",
+    default=0.4,
+    metavar="SHARE",
+    help="The share of real crops that are bent, roughened and given noise.",
+)
 @click.option("--mark-noise", is_flag=True, help="Make the model give noise the classes 7 and 18.")
 @click.option("--log-dir", type=_FOLDER, metavar="FOLDER", help="Write logs for TensorBoard.")
 def train(minutes: float, **arguments: Any) -> None:

@@ -73,6 +73,7 @@ def train(
         classes=range(1, 7),
         attributes=["intensity", "return_number", "number_of_returns"],
         generated=0.3,
+        distorted=1,
         mark_noise=True,
         steps=steps,
         init=init,

@@ -220,6 +220,7 @@ MISTAKES = {
     "train a.las --out m.keras --init text.keras": "text.keras is not a model",
     "train a.las --out m.keras --init builtin --voxel-size 1": "cannot be given with --init",
     "train a.las --out m.keras --voxel-size 0": "voxel_size must be finite and above 0",
+    "train a.las --out m.keras --distorted 1.5": "distorted must be from 0 to 1",
     "train a.las --out m.keras --generated 1": "at least 0 and below 1",
     "train a.las --out m.keras --log-dir a.las/logs": "cannot write a.las/logs",
     "predict model.keras --out b.LAZ": "Missing argument 'FILE' after the model",

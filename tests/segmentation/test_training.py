@@ -169,6 +169,17 @@ def test_crops_as_a_dataset(scene):
     assert_allclose(np.nanmean(whole, axis=0), 0, atol=1e-2)
 
 
+@pytest.mark.parametrize("distorted", [0, 1])
+def test_only_distorted_crops_get_cliffs_and_noise(distorted, rng):
+    plain = rng.random((2000, 3)) * [40, 40, 0]
+    cloud = fx.io.PointCloud(plain, {"classification": rng.integers(1, 3, len(plain))})
+    roughness = []
+    for (positions, _), _ in itertools.islice(Crops(cloud, distorted=distorted), 24):
+        points = positions[np.isfinite(positions[:, 0])]
+        roughness.append(np.linalg.eigvalsh(np.cov(points.T))[0] ** 0.5)
+    assert (max(roughness) > 0.05) == bool(distorted)
+
+
 def test_augment_keeps_each_point_with_its_values(scene):
     cloud = changed(scene, row=np.arange(len(scene)))
     copies = [fx.segmentation.augment(cloud, seed) for seed in range(30)]

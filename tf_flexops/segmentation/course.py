@@ -6,7 +6,7 @@ import numpy as np
 
 from tf_flexops.models import LidarLabeller, VoxelSegmenter
 from tf_flexops.segmentation import dataset, tiles
-from tf_flexops.segmentation.augmentation import Piece
+from tf_flexops.segmentation.augmentation import DISTORTED, GENTLE, UNBENT, Piece, Variation
 from tf_flexops.segmentation.cropping import POINTS_PER_CROP, Crop, Cropper, drawing
 from tf_flexops.segmentation.dataset import Source
 from tf_flexops.segmentation.density import spacing_of
@@ -18,6 +18,7 @@ from tf_flexops.segmentation.targets import Targets
 from tf_flexops.segmentation.transfer import adapt
 
 AIRBORNE_VOXEL = 0.3  # in metres; it goes with map cells of 1 m
+DISTORTED_SHARE = 0.4
 _SPARSEST_AIRBORNE = 4.0  # the spacing, in metres
 
 
@@ -35,11 +36,15 @@ class Course:
         init: LidarLabeller | None = None,
         voxel_size: float | None = None,
         generated: float = 0.0,
+        distorted: float = DISTORTED_SHARE,
         mark_noise: bool = False,
         crop_points: int | None = None,
     ) -> None:
         if not 0 <= generated < 1:
             raise ValueError(f"generated must be at least 0 and below 1, got {generated}")
+        if not 0 <= distorted <= 1:
+            raise ValueError(f"distorted must be from 0 to 1, got {distorted}")
+        self._distorted = distorted
         self.rng, self.targets, self.is_fine_tuning = rng, Targets(classes), init is not None
         has_units = init is None or init.is_robust
 
@@ -79,11 +84,12 @@ class Course:
 
     def crops(self) -> Iterator[Crop]:
         draw = drawing(self.pieces, self._piece_weights, self.rng)
-        real = self.cropper.stream(draw, self.label_weights, bend=True)
+        real = self.cropper.stream(draw, self.label_weights, self._variation)
         if self._draw_scene is None:
             yield from real
             return
-        scenes, owed = self.cropper.stream(self._draw_scene, self.label_weights, bend=False), 0.0
+        scenes = self.cropper.stream(self._draw_scene, self.label_weights, lambda: UNBENT)
+        owed = 0.0
         while True:
             is_scene, owed = divmod(owed + self.generated, 1)
             yield next(scenes if is_scene else real)
@@ -101,6 +107,9 @@ class Course:
             is_right = np.any((predicted[:, np.newaxis] == classes) & (rows > 0), axis=1)
             confusion.add(np.where(is_right, predicted, classes[rows.argmax(1)]), predicted)
         return confusion.mean_iou
+
+    def _variation(self) -> Variation:
+        return DISTORTED if self.rng.random() < self._distorted else GENTLE
 
     def _cut(self, whole: Piece) -> list[Piece]:
         margin = tiles.margin_of(self.model) * (self.model.units or (1,))[0]

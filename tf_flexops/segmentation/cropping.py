@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flexops.models import LidarLabeller
-from tf_flexops.segmentation.augmentation import Piece, vary
+from tf_flexops.segmentation.augmentation import Piece, Variation, vary
 
 POINTS_PER_CROP = 6144
 _VIEWS = 8  # held at once, so memory does not grow with the data
@@ -37,20 +37,22 @@ class Cropper:
         points, features = self._prepare(piece.positions / self._units, piece.attributes)
         return points.numpy(), features.numpy()
 
-    def stream(self, draw: Callable[[], Piece], chances: np.ndarray, bend: bool) -> Iterator[Crop]:
+    def stream(
+        self, draw: Callable[[], Piece], chances: np.ndarray, variation: Callable[[], Variation]
+    ) -> Iterator[Crop]:
         """Mixes the crops of several views. They centre on each label as `chances` says."""
 
         def views() -> Iterator[Crop]:
             while True:
-                yield from self._crops_of_a_view(draw(), chances, bend)
+                yield from self._crops_of_a_view(draw(), chances, variation())
 
         sources = [views() for _ in range(_VIEWS)]
         while True:
             for index in self.rng.permutation(_VIEWS):
                 yield next(sources[index])
 
-    def _crops_of_a_view(self, piece: Piece, chances: np.ndarray, bend: bool) -> Iterator[Crop]:
-        view, _ = vary(piece, self.model.attributes, self.rng, self.model.cell_size, bend)
+    def _crops_of_a_view(self, piece: Piece, chances: np.ndarray, how: Variation) -> Iterator[Crop]:
+        view, _ = vary(piece, self.model.attributes, self.rng, self.model.cell_size, how)
         labelled = np.flatnonzero(view.labels >= 0)
         if not len(labelled):
             return

@@ -11,8 +11,8 @@ from tf_flexops.models._survey import FARTHEST
 from tf_flexops.models.labeller import LOW_NOISE
 from tf_flexops.ops._arguments import check_positive_int
 from tf_flexops.segmentation import dataset
-from tf_flexops.segmentation.augmentation import Piece, vary
-from tf_flexops.segmentation.course import Course
+from tf_flexops.segmentation.augmentation import DISTORTED, Piece, vary
+from tf_flexops.segmentation.course import DISTORTED_SHARE, Course
 from tf_flexops.segmentation.cropping import POINTS_PER_CROP
 from tf_flexops.segmentation.scans import LABEL, USUAL_ATTRIBUTES, Input, Scan
 from tf_flexops.segmentation.targets import ClassMap
@@ -22,7 +22,7 @@ class Crops:
     """An endless source of augmented crops of labelled clouds, as `train` draws them.
 
     Args:
-        inputs, classes, attributes, label, map, units, generated: as in `train`.
+        inputs, classes, attributes, label, map, units, generated, distorted: as in `train`.
         points: the size of a crop, which is a disc on the map.
         seed: fixes the sequence of crops.
 
@@ -42,6 +42,7 @@ class Crops:
         map: ClassMap | None = None,
         units: str | None = None,
         generated: float = 0.0,
+        distorted: float = DISTORTED_SHARE,
         points: int = POINTS_PER_CROP,
         seed: int = 0,
     ) -> None:
@@ -57,6 +58,7 @@ class Crops:
             self.attributes,
             rng,
             generated=generated,
+            distorted=distorted,
             crop_points=points,
         )
         self.feature_names = self._course.model.feature_names
@@ -107,7 +109,7 @@ def augment(
         raise ValueError(f"{scan.path} has no point with a position")
     names = [stored for name in USUAL_ATTRIBUTES if (stored := scan.stored_name(name))]
     whole = Piece(metres, scan.attributes(names), np.zeros(len(metres), np.int32))
-    varied, rows = vary(whole.of(usable), names, np.random.default_rng(seed), metre=1.0)
+    varied, rows = vary(whole.of(usable), names, np.random.default_rng(seed), 1.0, DISTORTED)
     attributes = {name: values[usable[rows]] for name, values in scan.cloud.attributes.items()}
     if label := scan.stored_name(LABEL):
         attributes[label][varied.labels < 0] = LOW_NOISE

@@ -16,7 +16,7 @@ from tf_flexops.io.replacing import explained
 from tf_flexops.models import LidarLabeller
 from tf_flexops.ops._arguments import check_positive_int
 from tf_flexops.segmentation import dataset, devices, fitting, storage
-from tf_flexops.segmentation.course import Course
+from tf_flexops.segmentation.course import DISTORTED_SHARE, Course
 from tf_flexops.segmentation.progress import Progress
 from tf_flexops.segmentation.scans import LABEL, listed
 from tf_flexops.segmentation.targets import ClassMap
@@ -38,6 +38,7 @@ def train(
     seed: int = 0,
     voxel_size: float | None = None,
     generated: float = 0.125,
+    distorted: float = DISTORTED_SHARE,
     mark_noise: bool = False,
     log_dir: PathLike | None = None,
     verbose: bool = True,
@@ -59,6 +60,8 @@ def train(
         seed: seeds Python, NumPy and TensorFlow, as `keras.utils.set_random_seed` does.
         voxel_size: the finest voxels' edge in metres; by default it follows the points' spacing.
         generated: the share of crops from generated scenes, if these are airborne and 2 is ground.
+        distorted: the share of real crops that are bent, roughened and given noise. More of them
+            suit other surveys, and fewer give finer limits between classes on this one.
         mark_noise: makes the model give noise the classes 7 and 18.
         log_dir: a folder for TensorBoard's logs.
         verbose: prints the progress.
@@ -90,6 +93,7 @@ def train(
         init=start,
         voxel_size=voxel_size,
         generated=generated,
+        distorted=distorted,
         mark_noise=mark_noise,
     )
     model = course.model
