@@ -30,7 +30,7 @@ class Variation(NamedTuple):
 
 
 # Classes are often defined by height, so distortions blur their limits. Gentle views restore them.
-GENTLE = Variation((0.1, 0.1, 0.02), thin=0.35, drop=0.1)
+GENTLE = Variation((0.1, 0.1, 0.02), thin=0.35, drop=0.25)
 # A generated scene has hills, cliffs and edges of its own.
 UNBENT = Variation((0.2, 0.2, 0.06), thin=0.5, drop=0.25, rough=0.12, noise=0.3)
 DISTORTED = UNBENT._replace(cut=0.2, hills=0.55, breaks=0.35)
