@@ -1,11 +1,23 @@
 """Reports training: a bar on a terminal, plain lines otherwise, and TensorBoard's logs."""
 
 import contextlib
+import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import tensorflow as tf
+
+
+def say(line: str, stream: TextIO | None = None) -> None:
+    """Prints at once, by default to standard output. The work goes on if nobody reads any more."""
+    stream = stream or sys.stdout
+    try:
+        print(line, file=stream, flush=True)
+    except OSError:
+        # The line stays in the buffer, where it would fail again when the interpreter exits.
+        with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 class Progress(contextlib.ExitStack):
@@ -47,7 +59,7 @@ class Progress(contextlib.ExitStack):
 
     def _say(self, line: str) -> None:
         if self._verbose:
-            print(line, flush=True)
+            say(line)
 
 
 def _clock(seconds: float) -> str:

@@ -31,10 +31,12 @@ def train(
     label: str = LABEL,
     map: ClassMap | None = None,
     units: str | None = None,
+    columns: Sequence[str] | None = None,
     validate: Any = (),
     init: storage.Model = None,
     minutes: float = 10.0,
     steps: int | None = None,
+    resume: bool = False,
     seed: int = 0,
     voxel_size: float | None = None,
     generated: float = 0.125,
@@ -53,10 +55,12 @@ def train(
         label: the attribute with the true classes.
         map: renames the true classes. `{1: (1, 5)}` lets class 1 stand for either.
         units: the inputs' units, in place of those of their coordinate systems.
+        columns: the names of the columns of text files.
         validate: inputs to report the score on; by default, patches of `inputs` are held out.
         init: a model to start from, its path, or "builtin".
         minutes: the time to take.
         steps: a number of steps to make, in place of `minutes`.
+        resume: goes on from the checkpoint beside `out`, if there is one.
         seed: seeds Python, NumPy and TensorFlow, as `keras.utils.set_random_seed` does.
         voxel_size: the finest voxels' edge in metres; by default it follows the points' spacing.
         generated: the share of crops from generated scenes, if these are airborne and 2 is ground.
