@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -21,8 +21,12 @@ _READERS = {".las": "_las", ".laz": "_las", ".ply": "_ply", ".pcd": "_pcd"}
 _WRITERS = {**_READERS, ".las": "_las_writer", ".laz": "_las_writer"}
 
 
-def read(path: PathLike) -> PointCloud:
+def read(path: PathLike, *, columns: Sequence[str] | None = None) -> PointCloud:
     """Reads a LAS, LAZ, COPC, PLY or PCD file, chosen by its extension.
+
+    Args:
+        path: the file.
+        columns: names for a table's columns. Formats that name their own fields ignore them.
 
     Returns:
         Every point, in the file's order, those with NaN coordinates included.
@@ -92,6 +96,17 @@ def check_writable(
             if classes is not None:
                 attributes.pop("classification", None)
             writer.prepare(dataclasses.replace(cloud, attributes=attributes), **_options(path))
+
+
+def is_cloud(path: PathLike) -> bool:
+    """Whether a file in a folder should be taken for a point cloud."""
+    return Path(path).suffix.lower() in _READERS
+
+
+def result_name(path: PathLike) -> str:
+    """The name of a classified copy: the file's own, or a PLY's if its format is only read."""
+    path = Path(path)
+    return path.name if path.suffix.lower() in _WRITERS else f"{path.stem}.ply"
 
 
 def _module(path: Path, modules: dict[str, str]) -> ModuleType:
