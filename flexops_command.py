@@ -23,6 +23,7 @@ _STARTED = time.monotonic()
 _VERSION = runpy.run_path(str(Path(__file__).parent / "tf_flexops" / "_version.py"))["__version__"]
 _BUILTIN = "builtin"
 _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+_INPUTS = click.Path(exists=True, path_type=Path)
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -37,6 +38,11 @@ def _names(_context: Any, _option: Any, text: str | None) -> tuple[str, ...] | N
     if text is None:
         return None
     return tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+
+
+def _column_names(_context: Any, _option: Any, text: str | None) -> list[str] | None:
+    """A name that is empty or repeated stays, since leaving it out would shift the others."""
+    return None if text is None else [name.strip() for name in text.split(",")]
 
 
 def _codes(context: Any, option: Any, text: str | None) -> tuple[int, ...] | None:
@@ -112,6 +118,12 @@ _units = click.option(
     help="metre, foot, us-foot or degree, or two as in metre,foot for other units in z. By "
     "default, those of each file's coordinate system, or else metres.",
 )
+_columns = click.option(
+    "--columns",
+    callback=_column_names,
+    metavar="x,y,z,NAME,...",
+    help="The names of a text table's columns, in place of those in its header.",
+)
 _tile_points = click.option(
     "--tile-points",
     type=click.IntRange(min=1),
@@ -136,7 +148,7 @@ def demo(out: Path, minutes: float | None) -> None:
 
 
 @flexops.command(cls=_Train)
-@click.argument("files", type=_INPUT, nargs=-1, required=True, metavar="FILE...")
+@click.argument("files", type=_INPUTS, nargs=-1, required=True, metavar="INPUT...")
 @click.option("--out", type=_OUTPUT, required=True, metavar="MODEL.keras", help="The model's file.")
 @click.option(
     "--init", callback=_model, metavar="MODEL.keras|builtin", help="A model to fine-tune."
@@ -157,11 +169,12 @@ def demo(out: Path, minutes: float | None) -> None:
 )
 @_label
 @_units
+@_columns
 @click.option(
     "--validate",
-    type=_INPUT,
+    type=_INPUTS,
     multiple=True,
-    metavar="FILE...",
+    metavar="INPUT...",
     help="Files to report the score on. By default, patches of the training files.",
 )
 @_minutes(10.0, "The time to take.")
@@ -171,6 +184,7 @@ def demo(out: Path, minutes: float | None) -> None:
     metavar="N",
     help="Train for this many steps and not by the clock, which makes a run repeatable.",
 )
+@click.option("--resume", is_flag=True, help="Go on from the checkpoint of a run that was stopped.")
 @click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, metavar="S")
 @click.option(
     "--voxel-size",
@@ -204,6 +218,7 @@ def train(minutes: float, **arguments: Any) -> None:
 @click.option("--keep", callback=_codes, metavar="9,17", help="Classes to leave as they are.")
 @click.option("--confidence", is_flag=True, help="Add the attribute confidence, from 0 to 1.")
 @_units
+@_columns
 @_tile_points
 def predict(words: tuple[str, ...], keep: tuple[int, ...] | None, **arguments: Any) -> None:
     """Classify every point of a file. Without a model, the built-in one does."""
@@ -222,6 +237,7 @@ def predict(words: tuple[str, ...], keep: tuple[int, ...] | None, **arguments: A
 @_map("Renames the true and the predicted classes.")
 @_label
 @_units
+@_columns
 @_tile_points
 def evaluate(words: tuple[str, ...], **arguments: Any) -> None:
     """Score a model on classified files. Without a model, the built-in one is scored."""
@@ -240,6 +256,7 @@ def export(**arguments: Any) -> None:
 @flexops.command()
 @click.argument("sources", nargs=-1, metavar="[FILE|MODEL.keras|builtin]...")
 @_units
+@_columns
 def info(**arguments: Any) -> None:
     """Describe files and models or, without any, this installation."""
     _commands().info(**arguments)

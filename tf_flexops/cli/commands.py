@@ -73,11 +73,9 @@ def export(model: Path | None, folder: Path) -> None:
     )
 
 
-def info(sources: Sequence[str] = (), units: str | None = None) -> None:
+def info(sources: Sequence[str] = (), **options: Any) -> None:
     for index, source in enumerate(sources):
-        print(
-            "\n" * (index > 0) + tables.description(source, segmentation.info(source, units=units))
-        )
+        print("\n" * (index > 0) + tables.description(source, segmentation.info(source, **options)))
     if sources:
         return
     present = [device.name.partition(":")[2] for device in tf.config.list_physical_devices()]

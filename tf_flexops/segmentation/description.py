@@ -1,6 +1,7 @@
 """Says what a file holds, and what a model needs and has learned."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,12 @@ from tf_flexops.segmentation.scans import LABEL, Input, Scan
 from tf_flexops.segmentation.units import Units
 
 
-def info(source: Input | LidarLabeller, *, units: str | None = None) -> dict[str, Any]:
+def info(
+    source: Input | LidarLabeller,
+    *,
+    units: str | None = None,
+    columns: Sequence[str] | None = None,
+) -> dict[str, Any]:
     """What `flexops info` shows of a cloud, a model, or the path of either, or of "builtin".
 
     >>> info(PointCloud([[0, 0, 0], [3, 4, 1]], {"classification": [2, 2]}))["classes"]
@@ -28,7 +34,7 @@ def info(source: Input | LidarLabeller, *, units: str | None = None) -> dict[str
         or Path(source).suffix == ".keras"
     ):
         return _of_model(storage.as_model(source))
-    return _of_scan(Scan.read(source, units))
+    return _of_scan(Scan.read(source, units, columns))
 
 
 def _of_scan(scan: Scan) -> dict[str, Any]:

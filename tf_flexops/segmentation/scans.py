@@ -12,6 +12,7 @@ import numpy as np
 
 from tf_flexops import io
 from tf_flexops.io.files import PathLike
+from tf_flexops.io.names import stored_name
 from tf_flexops.io.replacing import explained
 from tf_flexops.models._survey import FARTHEST
 from tf_flexops.models.labeller import HIGH_NOISE, LOW_NOISE
@@ -55,14 +56,16 @@ class Scan:
     given_units: str | None = None
 
     @classmethod
-    def read(cls, source: Input, units: str | None = None) -> "Scan":
+    def read(
+        cls, source: Input, units: str | None = None, columns: Sequence[str] | None = None
+    ) -> "Scan":
         if units is not None:
             parse(units)
         if isinstance(source, io.PointCloud):
             return cls(Path("the cloud"), source, units)
         if not isinstance(source, str | os.PathLike):
             raise TypeError(f"an input must be a path or a PointCloud, got {type(source).__name__}")
-        return cls(Path(source), io.read(source), units)
+        return cls(Path(source), io.read(source, columns=columns), units)
 
     @property
     def is_las(self) -> bool:
@@ -100,9 +103,7 @@ class Scan:
         return np.isfinite(self.cloud.positions).all(axis=1)
 
     def stored_name(self, name: str) -> str | None:
-        """Programs differ in their use of capitals, so an exact match is only preferred."""
-        matches = (key for key in (name, *self.cloud.attributes) if key.lower() == name.lower())
-        return next((key for key in matches if key in self.cloud.attributes), None)
+        return stored_name(name, self.cloud.attributes)
 
     def column(self, name: str, purpose: str = "which the model needs") -> np.ndarray:
         stored = self.stored_name(name)
