@@ -1,19 +1,23 @@
 """Everything that one training run learns from and is checked on, with its untrained model."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tf_flexops.models import LidarLabeller, VoxelSegmenter
 from tf_flexops.segmentation import dataset, tiles
-from tf_flexops.segmentation.augmentation import DISTORTED, GENTLE, UNBENT, Piece, Variation
-from tf_flexops.segmentation.cropping import POINTS_PER_CROP, Crop, Cropper, drawing
-from tf_flexops.segmentation.dataset import Source
+from tf_flexops.segmentation.augmentation import DISTORTED, GENTLE, UNBENT, Piece
+from tf_flexops.segmentation.cropping import POINTS_PER_CROP, Cropper, View
 from tf_flexops.segmentation.density import spacing_of
 from tf_flexops.segmentation.lessons import scene_source
-from tf_flexops.segmentation.loss import label_counts, label_weights
+from tf_flexops.segmentation.loss import label_weights
 from tf_flexops.segmentation.scans import usual_values
 from tf_flexops.segmentation.scores import Confusion
+from tf_flexops.segmentation.sources import Source
+from tf_flexops.segmentation.streams import Stream
 from tf_flexops.segmentation.targets import Targets
 from tf_flexops.segmentation.transfer import adapt
 
@@ -40,21 +44,16 @@ class Course:
         mark_noise: bool = False,
         crop_points: int | None = None,
     ) -> None:
-        if not 0 <= generated < 1:
-            raise ValueError(f"generated must be at least 0 and below 1, got {generated}")
-        if not 0 <= distorted <= 1:
-            raise ValueError(f"distorted must be from 0 to 1, got {distorted}")
+        check_shares(generated, distorted)
         self._distorted = distorted
+        self._start: Any = copy.deepcopy(rng.bit_generator)
         self.rng, self.targets, self.is_fine_tuning = rng, Targets(classes), init is not None
-        has_units = init is None or init.is_robust
-
-        def whole(source: Source) -> Piece:
-            positions = source.scan.in_metres() if has_units else source.scan.cloud.positions
-            return dataset.whole_piece(source, positions, attributes, self.targets)
-
-        wholes, checks = list(map(whole, training)), list(map(whole, validation or ()))
-        self.spacings = [spacing_of(piece.positions) or 1.0 for piece in wholes]
-        units = _shared_units(training) if has_units else None
+        # The model's scale follows from all the inputs, and their pieces follow from the model.
+        self.spacings = [
+            spacing_of(source.whole(attributes, self.targets).positions) or 1.0
+            for source in training
+        ]
+        units = _shared_units(training)
         if init is None:
             suitable = _voxel_size(float(np.median(self.spacings)))
             segmenter = VoxelSegmenter(len(classes), suitable if voxel_size is None else voxel_size)
@@ -63,36 +62,46 @@ class Course:
         else:
             self.model = adapt(init, classes, attributes, units, mark_noise)
 
-        cuts = list(map(self._cut, wholes))
-        self.pieces = [piece for pieces in cuts for piece in pieces]
-        self._piece_weights = [s.weight for s, cut in zip(training, cuts, strict=True) for _ in cut]
-        sample = dataset.sample_pieces(self.pieces, rng)
+        self.pieces, checks, weights = dataset.Pieces(), dataset.Pieces(), []
+        counts: Counter[int] = Counter()
+        for source in training:
+            for piece in self._cut(source):
+                self.pieces.add(piece)
+                weights.append(source.weight)
+                counts.update(dict(enumerate(np.bincount(piece.labels[piece.labels >= 0]))))
+        self._chances = np.array(weights) / np.sum(weights)
+        for source in validation or ():
+            for piece in self._cut(source):
+                checks.add(piece)
+        sample = self.pieces.sample(rng)
         self._fit_scaling(sample, init)
-        size = crop_points or min(POINTS_PER_CROP, max(len(p.labels) for p in self.pieces))
-        self.cropper = Cropper(self.model, size, rng)
+        self.cropper = Cropper(
+            self.model, crop_points or min(POINTS_PER_CROP, max(self.pieces.sizes))
+        )
         self._draw_scene = None
         if generated:
-            spacing = min(self.spacings)
-            self._draw_scene = scene_source(self.cropper, sample, self.targets, spacing, rng)
+            self._draw_scene = scene_source(self.cropper, sample, self.targets, min(self.spacings))
         self.generated = generated if self._draw_scene else 0.0
-        self.label_counts = label_counts(self.pieces, len(self.targets.allowed))
+        self.label_counts = np.array([counts[label] for label in range(len(self.targets.allowed))])
         self.label_weights = label_weights(self.label_counts, self.targets.allowed)
-        if checks:
-            self._held_out = dataset.sample_pieces([p for w in checks for p in self._cut(w)], rng)
+        if validation:
+            self._held_out = checks.sample(rng)
         elif validation is not None:
             self._held_out = [dataset.hold_out(piece, rng) for piece in sample]
 
-    def crops(self) -> Iterator[Crop]:
-        draw = drawing(self.pieces, self._piece_weights, self.rng)
-        real = self.cropper.stream(draw, self.label_weights, self._variation)
-        if self._draw_scene is None:
-            yield from real
-            return
-        scenes = self.cropper.stream(self._draw_scene, self.label_weights, lambda: UNBENT)
-        owed = 0.0
-        while True:
-            is_scene, owed = divmod(owed + self.generated, 1)
-            yield next(scenes if is_scene else real)
+    def crops(self, replica: int = 0) -> Stream:
+        """Each replica of the network gets other crops, and the same wherever it runs."""
+        rng = np.random.Generator(self._start.jumped(replica)) if replica else self.rng
+        return Stream(self.cropper, self._real_view, self._scene_view, self.generated, rng)
+
+    def _real_view(self, rng: np.random.Generator) -> View | None:
+        piece = self.pieces[int(rng.choice(len(self.pieces), p=self._chances))]
+        how = DISTORTED if rng.random() < self._distorted else GENTLE
+        return self.cropper.view(piece, self.label_weights, how, rng)
+
+    def _scene_view(self, rng: np.random.Generator) -> View | None:
+        assert self._draw_scene is not None
+        return self.cropper.view(self._draw_scene(rng), self.label_weights, UNBENT, rng)
 
     def validate(self) -> float:
         """The mean IoU. Where a label allows several classes, any of them is right."""
@@ -108,10 +117,8 @@ class Course:
             confusion.add(np.where(is_right, predicted, classes[rows.argmax(1)]), predicted)
         return confusion.mean_iou
 
-    def _variation(self) -> Variation:
-        return DISTORTED if self.rng.random() < self._distorted else GENTLE
-
-    def _cut(self, whole: Piece) -> list[Piece]:
+    def _cut(self, source: Source) -> list[Piece]:
+        whole = source.whole(self.model.attributes, self.targets)
         margin = tiles.margin_of(self.model) * (self.model.units or (1,))[0]
         return dataset.cut_pieces(whole, margin / 2, self.model.cell_size)
 
@@ -129,9 +136,18 @@ class Course:
         model.deviation.assign(deviation)
 
 
-def _shared_units(sources: Sequence[Source]) -> tuple[float, float]:
+def check_shares(generated: float, distorted: float) -> None:
+    if not 0 <= generated < 1:
+        raise ValueError(f"generated must be at least 0 and below 1, got {generated}")
+    if not 0 <= distorted <= 1:
+        raise ValueError(f"distorted must be from 0 to 1, got {distorted}")
+
+
+def _shared_units(sources: Sequence[Source]) -> tuple[float, float] | None:
     """A model takes positions as its training files hold them, if they agree; else metres."""
-    first, *others = (source.scan.units for source in sources)
+    first, *others = (source.units for source in sources)
+    if first is None:
+        return None
     if first.angular or first.mercator or any(str(units) != str(first) for units in others):
         return 1.0, 1.0
     return first.horizontal, first.vertical

@@ -15,6 +15,7 @@ from tf_flexops.segmentation.augmentation import DISTORTED, Piece, vary
 from tf_flexops.segmentation.course import DISTORTED_SHARE, Course
 from tf_flexops.segmentation.cropping import POINTS_PER_CROP
 from tf_flexops.segmentation.scans import LABEL, USUAL_ATTRIBUTES, Input, Scan
+from tf_flexops.segmentation.sources import Reader, labelled
 from tf_flexops.segmentation.targets import ClassMap
 
 
@@ -22,7 +23,8 @@ class Crops:
     """An endless source of augmented crops of labelled clouds, as `train` draws them.
 
     Args:
-        inputs, classes, attributes, label, map, units, generated, distorted: as in `train`.
+        inputs, classes, attributes, label, map, units, columns, generated, distorted: as in
+            `train`, except that a bad input is an error at once.
         points: the size of a crop, which is a disc on the map.
         seed: fixes the sequence of crops.
 
@@ -41,18 +43,22 @@ class Crops:
         label: str = LABEL,
         map: ClassMap | None = None,
         units: str | None = None,
+        columns: Sequence[str] | None = None,
         generated: float = 0.0,
         distorted: float = DISTORTED_SHARE,
         points: int = POINTS_PER_CROP,
         seed: int = 0,
     ) -> None:
         self.points = check_positive_int("points", points)
-        sources = dataset.read_sources(inputs, label, map, units)
-        self.classes = dataset.choose_classes(sources, classes, label)
-        self.attributes = tuple(dataset.choose_attributes(sources, attributes, label))
+        reader = Reader(label, map, units, columns, attributes)
+        material = dataset.gather(reader, labelled(inputs), (), classes, attributes)
+        if material.failures:
+            raise ValueError(dataset.summary_of(material.failures))
+        self.classes, self.attributes = material.classes, tuple(material.attributes)
+        self._columns = columns
         rng = np.random.default_rng(seed)
         self._course = Course(
-            sources,
+            material.training,
             None,
             self.classes,
             self.attributes,
@@ -80,7 +86,7 @@ class Crops:
 
     def prepare(self, cloud: Input, *, units: str | None = None) -> tuple[np.ndarray, np.ndarray]:
         """A whole cloud's centred positions `[N, 3]` and features `[N, C]`, as a crop has them."""
-        scan = Scan.read(cloud, units)
+        scan = Scan.read(cloud, units, self._columns)
         metres = np.where(scan.flagged(self.classes)[:, np.newaxis], np.nan, scan.in_metres())
         piece = Piece(metres, scan.attributes(self.attributes, required=False), np.empty(0))
         positions, features = self._course.cropper.prepare(piece)

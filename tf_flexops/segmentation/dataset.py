@@ -1,105 +1,101 @@
-"""Reads labelled clouds, and cuts them into pieces to train and to validate on."""
+"""Chooses what to learn from labelled clouds, and cuts them into pieces to learn it on."""
 
-import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tf_flexops.models._survey import FARTHEST
 from tf_flexops.ops.voxels import voxel_downsample
 from tf_flexops.segmentation import tiles
 from tf_flexops.segmentation.augmentation import Piece
-from tf_flexops.segmentation.scans import NEVER_CLASSIFIED, USUAL_ATTRIBUTES, Input, Scan, listed
-from tf_flexops.segmentation.targets import ClassMap, Renaming, Targets, check_codes, check_map
+from tf_flexops.segmentation.scans import NEVER_CLASSIFIED, USUAL_ATTRIBUTES, listed
+from tf_flexops.segmentation.shelf import Shelf
+from tf_flexops.segmentation.sources import Labelled as Labelled
+from tf_flexops.segmentation.sources import Reader, Source
+from tf_flexops.segmentation.targets import check_codes
 
 _PIECE_POINTS = 90_000
 _SAMPLED_POINTS = 300_000  # for each validation, and to measure the attributes
 _PATCH_POINTS = 256
 _PATCHES_PER_HELD_OUT = 40
 _MOST_CLASSES = 1000
+_MOST_NAMED = 5
 # Beyond its margin, a piece keeps the lowest points only, for the estimate of the ground.
 _FAR_CELL, _FAR_REACH = 3.0, 120.0  # in the model's cells
 
 
-@dataclass(frozen=True)
-class Labelled:
-    """An input to train on, with settings that only it has.
+class Material(NamedTuple):
+    """The inputs that can be used, what to learn from them, and what is wrong with the others."""
 
-    Attributes:
-        input: a path or a `PointCloud`.
-        map: renames its classes. `{1: (1, 3, 4, 5)}` lets class 1 stand for any of the four.
-        units: as `--units`.
-        weight: how often it is drawn, relative to another input of its size.
-    """
-
-    input: Input
-    map: ClassMap | None = None
-    units: str | None = None
-    weight: float = 1.0
+    training: list[Source]
+    validation: list[Source]
+    classes: tuple[int, ...]
+    attributes: list[str]
+    failures: list[str]
 
 
-@dataclass(frozen=True)
-class Source:
-    scan: Scan
-    codes: np.ndarray
-    renaming: Renaming
-    weight: float
-    label: str
+def gather(
+    reader: Reader,
+    training: Sequence[Labelled],
+    validation: Sequence[Labelled],
+    classes: Sequence[int] | None,
+    attributes: Sequence[str] | None,
+) -> Material:
+    """Raises a `ValueError` if too little is left without the bad inputs."""
+    if not training:
+        raise ValueError("inputs must name at least one file or cloud, got none")
+    if classes is not None:
+        check_codes("classes", classes)
+    if attributes is not None and reader.label.lower() in map(str.lower, listed(attributes)):
+        raise ValueError(f"{reader.label!r} holds the labels, so it cannot be among --attributes")
+    sources, failures = reader.read(training)
+    if not sources:
+        raise ValueError(summary_of(failures))
+    try:
+        chosen = choose_classes(sources, classes, reader.label)
+    except ValueError as error:
+        if failures:
+            raise ValueError(f"{error}. Left out: {summary_of(failures)}") from error
+        raise
+    sources = _with_labels(sources, chosen, failures)
+    checks, failed_checks = reader.read(validation)
+    checks = _with_labels(checks, chosen, failed_checks) if validation else []
+    names = choose_attributes(sources, attributes, reader.label)
+    return Material(sources, checks, chosen, names, failures + failed_checks)
 
-    def class_counts(self) -> dict[tuple[int, ...], int]:
-        """The number of points that stand for each set of classes."""
-        counts: dict[tuple[int, ...], int] = {}
-        for code, count in zip(
-            *np.unique(self.codes[self.codes >= 0], return_counts=True), strict=True
-        ):
-            codes = self.renaming.get(int(code), (int(code),))
-            counts[codes] = counts.get(codes, 0) + int(count)
-        return counts
 
-
-def read_sources(
-    inputs: Any, label: str, class_map: ClassMap | None, units: str | None
+def _with_labels(
+    sources: Sequence[Source], classes: Sequence[int], failures: list[str]
 ) -> list[Source]:
-    sources = []
-    for item in listed(inputs):
-        item = item if isinstance(item, Labelled) else Labelled(item)
-        if not 0 < item.weight < np.inf:
-            raise ValueError(f"weight must be finite and above 0, got {item.weight}")
-        renaming = check_map(class_map) | check_map(item.map)
-        scan = Scan.read(item.input, item.units or units)
-        codes = np.where(scan.flagged(learned=range(256)), -1, scan.codes(label))
-        sources.append(Source(scan, codes, renaming, item.weight, label))
-    return sources
+    """Adds the other sources to `failures`."""
+    kept = []
+    for source in sources:
+        if source.usable_codes.isdisjoint(classes):
+            failures.append(f"{source.name} has no labels of the classes {list(classes)}")
+        else:
+            kept.append(source)
+    if not kept:
+        raise ValueError(summary_of(failures))
+    return kept
 
 
-def check_disjoint(training: Any, validation: Any) -> None:
-    def identity(item: Any) -> Any:
-        item = item.input if isinstance(item, Labelled) else item
-        is_file = isinstance(item, str | os.PathLike) and os.path.exists(item)
-        return os.stat(item)[1:3] if is_file else id(item)
-
-    trained = set(map(identity, training))
-    for item in validation:
-        if identity(item) in trained:
-            name = item if isinstance(item, str | os.PathLike) else "an input"
-            raise ValueError(f"{name} is given for both training and validation")
+def summary_of(items: Sequence[str], separator: str = "; ") -> str:
+    more = [f"and {len(items) - _MOST_NAMED:,} more"] * (len(items) > _MOST_NAMED)
+    return separator.join([*items[:_MOST_NAMED], *more])
 
 
 def choose_classes(
     sources: Sequence[Source], wanted: Sequence[int] | None, label: str
 ) -> tuple[int, ...]:
-    if not sources:
-        raise ValueError("inputs must name at least one file or cloud, got none")
     present: set[int] = set()
     for source in sources:
-        codes = set().union(*source.class_counts())
-        present |= codes - {NEVER_CLASSIFIED} if source.scan.is_las and wanted is None else codes
+        present |= source.codes - (
+            {NEVER_CLASSIFIED} if source.is_las and wanted is None else set()
+        )
     classes = check_codes("classes", present if wanted is None else wanted)
-    names = ", ".join(str(source.scan.path) for source in sources)
+    names = summary_of([source.name for source in sources], ", ")
     if not present:
         raise ValueError(f"there are no labels in {names}: no point is classified")
     if len(classes) > _MOST_CLASSES:
@@ -118,40 +114,27 @@ def choose_classes(
 def choose_attributes(
     sources: Sequence[Source], wanted: Sequence[str] | None, label: str
 ) -> list[str]:
-    scans = [source.scan for source in sources if len(source.scan.cloud)]
     if wanted is None:
         # A field that never varies was not recorded, and other files should not need it.
         return [
             name
             for name in USUAL_ATTRIBUTES
             if name != label.lower()
-            and all(scan.stored_name(name) for scan in scans)
-            and any(np.any(scan.column(name) != scan.column(name)[0]) for scan in scans)
+            and all(name in source.varies for source in sources)
+            and any(source.varies[name] for source in sources)
         ]
     names = list({name.lower(): name for name in listed(wanted)}.values())
-    if label.lower() in map(str.lower, names):
-        raise ValueError(f"{label!r} holds the labels, so it cannot be among --attributes")
     for name in names:
-        lacking = [scan for scan in scans if not scan.stored_name(name)]
-        if len(lacking) == len(scans):
-            scans[0].column(name, "which --attributes names")
-        for scan in lacking:
-            warnings.warn(f"{scan.path} has no attribute {name!r}", stacklevel=1)
+        lacking = [source.name for source in sources if name.lower() not in source.varies]
+        if len(lacking) == len(sources):
+            raise ValueError(
+                f"{lacking[0]} has no attribute {name!r}, which --attributes names; it has "
+                f"{', '.join(sources[0].fields)}"
+            )
+        if lacking:
+            verb = "has" if len(lacking) == 1 else "have"
+            warnings.warn(f"{summary_of(lacking, ', ')} {verb} no attribute {name!r}", stacklevel=1)
     return names
-
-
-def whole_piece(
-    source: Source, positions: np.ndarray, attributes: Sequence[str], targets: Targets
-) -> Piece:
-    """The points that take part, given the positions of all of them."""
-    # A noise class that is renamed to a learned one is learned too.
-    renamed = [old for old, new in source.renaming.items() if set(new) & set(targets.classes)]
-    used = ~source.scan.flagged([*targets.classes, *renamed], source.label)
-    used &= np.all(np.abs(positions) < FARTHEST, axis=1)
-    labels = targets.labels(source.codes, source.renaming)
-    if not np.any(labels[used] >= 0):
-        raise ValueError(f"{source.scan.path} has no labels of the classes {list(targets.classes)}")
-    return Piece(positions, source.scan.attributes(attributes, required=False), labels).of(used)
 
 
 def cut_pieces(whole: Piece, margin: float, cell_size: float) -> list[Piece]:
@@ -170,10 +153,31 @@ def cut_pieces(whole: Piece, margin: float, cell_size: float) -> list[Piece]:
     return pieces
 
 
-def sample_pieces(pieces: Sequence[Piece], rng: np.random.Generator) -> list[Piece]:
-    shuffled = [pieces[index] for index in rng.permutation(len(pieces))]
-    totals = np.cumsum([len(piece.labels) for piece in shuffled])
-    return shuffled[: np.searchsorted(totals, _SAMPLED_POINTS) + 1]
+class Pieces:
+    """Pieces on disk, of which only a sample is ever in memory."""
+
+    def __init__(self) -> None:
+        self.sizes: list[int] = []
+        self._shelf = Shelf()
+        self._sampled: dict[int, Piece] = {}
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, index: int) -> Piece:
+        return self._sampled.get(index) or Piece(*self._shelf.get(index))
+
+    def add(self, piece: Piece) -> None:
+        self._shelf.put(piece)
+        self.sizes.append(len(piece.labels))
+
+    def sample(self, rng: np.random.Generator) -> list[Piece]:
+        """These stay in memory, so a change to one holds for all who draw it."""
+        order = rng.permutation(len(self))
+        totals = np.cumsum(np.array(self.sizes)[order])
+        chosen = order[: np.searchsorted(totals, _SAMPLED_POINTS) + 1].tolist()
+        self._sampled = {index: self[index] for index in chosen}
+        return list(self._sampled.values())
 
 
 def hold_out(piece: Piece, rng: np.random.Generator) -> Piece:

@@ -1,28 +1,42 @@
 """The training loop. It runs by the clock or for a number of steps, and averages the weights."""
 
-import contextlib
+import dataclasses
 import itertools
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sized
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from tf_flexops.segmentation.checkpoints import Position
 from tf_flexops.segmentation.course import Course
-from tf_flexops.segmentation.loss import segmentation_loss
 from tf_flexops.segmentation.optimizer import Optimizer
 from tf_flexops.segmentation.progress import Progress
+from tf_flexops.segmentation.stepping import training_step
+from tf_flexops.segmentation.streams import Stream
+from tf_flexops.segmentation.team import Team
 
-_CROPS_PER_BATCH = 3
+_CROPS_PER_BATCH = 3  # for each replica
 _PEAK_RATE, _PEAK_RATE_TO_FINE_TUNE = 0.003, 0.0015
 _WARM_UP_STEPS = 15
 _VALIDATIONS = 10
 _LONGEST_SILENCE = 120.0  # in seconds
 _SECONDS_TO_SAVE = 2.0
+# Half of the minute that is promised, since a step and a validation may come between.
+_SECONDS_BETWEEN_CHECKPOINTS = 30.0
+
+
+class Plan(NamedTuple):
+    """How long a whole run is, where it stands and, if it is resumed, its optimiser's state.
+
+    `seconds` count only if there are no `steps`.
+    """
+
+    seconds: float
+    steps: int | None
+    position: Position
+    state: list[np.ndarray] | None
 
 
 class Outcome(NamedTuple):
@@ -31,88 +45,83 @@ class Outcome(NamedTuple):
     interrupted: bool
 
 
-def fit(course: Course, deadline: float, steps: int | None, progress: Progress) -> Outcome:
-    """Trains until `time.monotonic()` is `deadline` or, if they are given, for `steps`.
+def fit(
+    course: Course,
+    plan: Plan,
+    team: Team,
+    progress: Progress,
+    keep: Callable[[Position, list[np.ndarray]], None],
+    signals: Sized,
+) -> Outcome:
+    """Trains to the end of the plan, or until any worker has some `signals`.
 
     The model is left with the average of its last weights. Validation only reports: its score is
-    too noisy to choose by.
+    too noisy to choose by. `keep` is given what a checkpoint needs.
     """
+    (seconds, steps, before, state), start = plan, time.monotonic() - plan.position.training
+    deadline = start - before.preparing + seconds
     optimizer = Optimizer(course.model.segmenter.trainable_variables)
-    train_on = _training_step(course, optimizer)
+    if state is not None:
+        optimizer.restore(state)
+    train_on = training_step(course, optimizer, team)
     peak = _PEAK_RATE_TO_FINE_TUNE if course.is_fine_tuning else _PEAK_RATE
-    crops = course.crops()
+    streams = list(map(course.crops, team.replicas))
+    for stream, saved in zip(streams, before.streams[team.replicas.start :], strict=False):
+        stream.restore(saved)
 
-    def next_batch() -> list[np.ndarray]:
-        return list(map(np.stack, zip(*itertools.islice(crops, _CROPS_PER_BATCH), strict=True)))
-
-    with _catching_interrupts() as interrupted, progress, ThreadPoolExecutor(1) as loader:
-        batch = loader.submit(next_batch)
-        done, losses = 0.0, []
-        start = first_step = last_report = time.monotonic()
-        cost = 0.0  # of a validation
-        for step in itertools.count(1):
-            inputs, batch = batch.result(), loader.submit(next_batch)
+    with progress, ThreadPoolExecutor(len(streams)) as loader:
+        coming = [loader.submit(_next_batch, stream) for stream in streams]
+        done, losses, score = before.done, list(before.losses), 0.0
+        cost, last_checkpoint = 0.0, -np.inf  # the cost is a validation's
+        for step in itertools.count(before.step + 1):
+            batches, places = zip(*(batch.result() for batch in coming), strict=True)
+            coming = [loader.submit(_next_batch, stream) for stream in streams]
             rate = peak * min(1, step / _WARM_UP_STEPS) * min(1, 1.25 * (1 - done))
-            losses.append(float(train_on(*inputs, np.float32(rate))))
+            losses.append(float(train_on(batches, np.array(rate, np.float32))))
             now = time.monotonic()
-            if step == 1:  # which was mostly tracing
+            if step == before.step + 1:  # which was mostly tracing
                 first_step = last_report = now
             if steps:
-                done, left = step / steps, (now - first_step) / max(step - 1, 1) * (steps - step)
+                pace = (now - first_step) / max(step - before.step - 1, 1)
+                done, left = step / steps, pace * (steps - step)
                 due = len(losses) >= steps / _VALIDATIONS or now - last_report >= _LONGEST_SILENCE
             else:
                 left = max(deadline - _SECONDS_TO_SAVE - cost - now, 0)
-                done = 1 - left / (now - first_step + left) if left else 1.0
+                # What remains of the schedule is spread over what remains of the time.
+                done = 1 - (1 - before.done) * left / (now - first_step + left) if left else 1.0
                 pause = min((deadline - start) / _VALIDATIONS, _LONGEST_SILENCE)
                 # In a short run, validations would otherwise take most of the time.
                 due = now - last_report >= max(pause, 10 * cost)
+
+            # The chief's clock holds for all, and anyone's signal stops all.
+            by_clock = done, now - last_checkpoint >= _SECONDS_BETWEEN_CHECKPOINTS
+            done, to_keep, stops = team.total(
+                [*(by_clock if team.is_chief else (0, 0)), len(signals)]
+            )
             progress.advance(step, done, left)
-            is_last = done >= 1 or interrupted.is_set()
+            if done < 1 and (to_keep or stops):
+                position = dataclasses.replace(
+                    before, step=step, done=done, training=now - start, losses=losses
+                )
+                position.streams = list(itertools.chain(*team.gather(places)))
+                keep(position, optimizer.state())
+                last_checkpoint = now
+            is_last = done >= 1 or stops > 0
             if not (due or is_last):
                 continue
             optimizer.swap()
-            score = course.validate()
-            values = {
-                "loss": float(np.mean(losses)),
-                "validation_iou": score,
-                "learning_rate": rate,
-            }
-            progress.report(step, now - start, left, values)
+            if team.is_chief:
+                score = course.validate()
+                values = {"loss": float(np.mean(losses)), "validation_iou": score}
+                progress.report(step, now - start, left, values | {"learning_rate": rate})
             if is_last:
                 break
             optimizer.swap()
             losses, last_report, cost = [], now, time.monotonic() - now
-    return Outcome(score, step, interrupted.is_set())
+    return Outcome(team.gather(score)[0], step, done < 1)
 
 
-def _training_step(course: Course, optimizer: Optimizer) -> Callable[..., tf.Tensor]:
-    segmenter = course.model.segmenter
-    forward = segmenter.label if course.model.is_robust else lambda *inputs: segmenter(inputs)
-
-    @tf.function(autograph=False)
-    def step(
-        positions: tf.Tensor, features: tf.Tensor, labels: tf.Tensor, rate: tf.Tensor
-    ) -> tf.Tensor:
-        with tf.GradientTape() as tape:
-            logits = forward(positions, features)
-            loss = segmentation_loss(logits, labels, course.targets.allowed, course.label_weights)
-        optimizer.apply(tape.gradient(loss, optimizer.weights), rate)
-        return loss
-
-    return step
-
-
-@contextlib.contextmanager
-def _catching_interrupts() -> Iterator[threading.Event]:
-    """Turns Ctrl-C and a request to terminate into a flag, so that no step is cut in two."""
-    caught = threading.Event()
-    is_main = threading.current_thread() is threading.main_thread()  # no other gets signals
-    previous = {
-        number: signal.signal(number, lambda *_: caught.set())
-        for number in (signal.SIGINT, signal.SIGTERM) * is_main
-    }
-    try:
-        yield caught
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+def _next_batch(stream: Stream) -> tuple[list[np.ndarray], dict[str, Any]]:
+    """With the stream's state after it, since the stream runs ahead of the steps."""
+    crops = itertools.islice(stream, _CROPS_PER_BATCH)
+    return list(map(np.stack, zip(*crops, strict=True))), stream.state()

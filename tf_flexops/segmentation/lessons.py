@@ -1,6 +1,6 @@
 """Fits generated scenes to a model's classes and attributes, so that they can join its training."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -9,7 +9,7 @@ from tf_flexops.models import _relief
 from tf_flexops.models._sensor import RETURNS
 from tf_flexops.segmentation._site import BUILDING, GROUND
 from tf_flexops.segmentation.augmentation import Piece
-from tf_flexops.segmentation.cropping import Cropper
+from tf_flexops.segmentation.cropping import Cropper, Draw
 from tf_flexops.segmentation.landforms import log_uniform
 from tf_flexops.segmentation.scenes import generate_scene
 from tf_flexops.segmentation.targets import Targets
@@ -26,8 +26,7 @@ def scene_source(
     pieces: Sequence[Piece],
     targets: Targets,
     spacing: float,
-    rng: np.random.Generator,
-) -> Callable[[], Piece] | None:
+) -> Draw | None:
     """None unless the pieces are airborne scans, in which 2 is ground and 6, if any, buildings."""
     model, classes = cropper.model, set(targets.classes)
     if not (model.is_robust and model.cell_size == 1 and GROUND in classes):
@@ -51,7 +50,7 @@ def scene_source(
         label_of[BUILDING] = targets.label([BUILDING])
     densest = float(np.clip(4 / spacing**2, 1, 120))
 
-    def draw() -> Piece:
+    def draw(rng: np.random.Generator) -> Piece:
         density = log_uniform(rng, _SPARSEST, densest)
         size = np.sqrt(_PULSES / density)
         surroundings = rng.choice(_SURROUNDINGS)

@@ -1,18 +1,11 @@
 """The loss of logits against labels that may each allow several classes."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import tensorflow as tf
 
 from tf_flexops.ops.grouping import group
-from tf_flexops.segmentation.augmentation import Piece
 
 _BALANCE = 0.35
-
-
-def label_counts(pieces: Sequence[Piece], labels: int) -> np.ndarray:
-    return np.sum([np.bincount(p.labels[p.labels >= 0], minlength=labels) for p in pieces], axis=0)
 
 
 def label_weights(counts: np.ndarray, allowed: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 _MOMENTUM, _SECOND_MOMENT = 0.9, 0.99
@@ -61,6 +62,20 @@ class Optimizer(tf.Module):
         for index, change in changes.items():
             weight, average = self.weights[index].assign_sub(rate * change), self.averages[index]
             average.assign_add(share * (weight - average))
+
+    def state(self) -> list[np.ndarray]:
+        """All that the next step depends on, the weights included. Checkpoints hold this order."""
+        return [variable.numpy() for variable in self._variables()]
+
+    def restore(self, state: Sequence[np.ndarray]) -> None:
+        variables = self._variables()
+        if [tuple(each.shape) for each in variables] != [values.shape for values in state]:
+            raise ValueError("the checkpoint holds a network of another shape than this run's")
+        for variable, values in zip(variables, state, strict=True):
+            variable.assign(values)
+
+    def _variables(self) -> list[tf.Variable]:
+        return [self.step, *self.weights, *self.momenta, *self.squares, *self.averages]
 
     def swap(self) -> None:
         """Exchanges the weights with their averages."""

@@ -4,20 +4,36 @@ import contextlib
 import os
 import sys
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 import tensorflow as tf
 
 
 def say(line: str, stream: TextIO | None = None) -> None:
     """Prints at once, by default to standard output. The work goes on if nobody reads any more."""
-    stream = stream or sys.stdout
+    _write(f"{line}\n", stream or sys.stdout)
+
+
+def _write(text: str, stream: TextIO) -> None:
     try:
-        print(line, file=stream, flush=True)
+        print(text, end="", file=stream, flush=True)
     except OSError:
         # The line stays in the buffer, where it would fail again when the interpreter exits.
         with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class _Terminal:
+    """Standard output for the bar, which must not fail either when its window is closed."""
+
+    def __init__(self) -> None:
+        self._stream = sys.stdout
+
+    def write(self, text: str) -> None:
+        _write(text, self._stream)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 class Progress(contextlib.ExitStack):
@@ -32,10 +48,12 @@ class Progress(contextlib.ExitStack):
             self._writer = tf.summary.create_file_writer(str(self._log_dir))
             self.callback(self._writer.close)
         if self._verbose and sys.stdout.isatty():
-            from rich import progress
+            from rich import console, progress
 
             columns = progress.BarColumn(), progress.TaskProgressColumn(), "{task.description}"
-            self._bar = self.enter_context(progress.Progress(*columns, transient=True))
+            screen = console.Console(file=cast(TextIO, _Terminal()))
+            bar = progress.Progress(*columns, console=screen, transient=True)
+            self._bar = self.enter_context(bar)
             self._task = self._bar.add_task("starting", total=1)
         self._say(f"{'seconds':>7} {'step':>7} {'loss':>7} {'validation IoU':>15} {'left':>8}")
         return self

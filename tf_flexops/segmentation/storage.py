@@ -1,15 +1,19 @@
 """Loads, saves and exports labellers."""
 
+import errno
 import functools
 import os
 import tempfile
+import zipfile
 from pathlib import Path
 
 import keras
+import tensorflow as tf
 
 from tf_flexops.io.files import PathLike
 from tf_flexops.io.replacing import checked_target, explained, replacing
 from tf_flexops.models import LidarLabeller
+from tf_flexops.segmentation.saved_models import holds_other_files, replacing_saved_model
 
 BUILTIN = "builtin"
 BUILTIN_PATH = Path(__file__).with_name("builtin.keras")
@@ -24,16 +28,41 @@ def load(path: PathLike | None = None) -> LidarLabeller:
     (1, 2, 3, 4, 5, 6)
     """
     path = BUILTIN_PATH if path is None or str(path) == BUILTIN else Path(path)
-    with explained("read", path):
-        path.open("rb").close()
     advice = f"{path} is not a model that `flexops train` wrote"
+    if not check_archive(path):
+        raise ValueError(f"{advice}, or is damaged: it is no zip archive, as a .keras file is")
     try:
         model = keras.saving.load_model(path, compile=False)
-    except Exception as error:  # a damaged archive can fail in any of several libraries
-        raise ValueError(f"{advice}: {str(error).splitlines()[0]}") from error
+    except Exception as error:  # another program's archive can fail in any of several libraries
+        raise ValueError(f"{advice}: {_first_line(error)}") from error
     if not isinstance(model, LidarLabeller):
         raise ValueError(f"{advice}: it is a {type(model).__name__}, not a LidarLabeller")
     return model
+
+
+def check_archive(path: Path) -> bool:
+    """Whether a file is a zip archive. Raises a `ValueError` if it is a damaged one.
+
+    Keras would call a file that is cut short "not found".
+    """
+    with explained("read", path), path.open("rb") as file:
+        start = file.read(2)
+    if not zipfile.is_zipfile(path):
+        if b"PK".startswith(start):
+            raise ValueError(f"{path} is damaged: it is {'cut short' if start else 'empty'}")
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            spoilt = archive.testzip()
+    except Exception as error:  # a wrong byte can ask for a password, or for any decompressor
+        raise ValueError(f"{path} is damaged: {_first_line(error)}") from error
+    if spoilt is not None:
+        raise ValueError(f"{path} is damaged: its part {spoilt} does not match its checksum")
+    return True
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 @functools.cache
@@ -59,15 +88,25 @@ def save(model: LidarLabeller, path: Path) -> None:
 
 
 def export(model: Model, folder: PathLike) -> None:
-    """Writes a model as a TensorFlow SavedModel, into a folder that is new or holds another."""
+    """Writes a model as a TensorFlow SavedModel, into a folder that is new or holds another.
+
+    If it fails or is interrupted, the older model stays as it was.
+    """
     folder = Path(folder)
-    if folder.is_dir() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists():
+    if holds_other_files(folder):
         raise ValueError(f"cannot write {folder}: it holds files other than a SavedModel")
     labeller = as_model(model)
-    with explained("write", folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        checked_target(folder / "saved_model.pb")
-        labeller.export(str(folder), verbose=False)
+    with explained("write", folder), replacing_saved_model(folder) as new:
+        try:
+            labeller.export(str(new), verbose=False)
+        except tf.errors.OpError as error:
+            raise ValueError(_cause_of(error)) from error
+
+
+def _cause_of(error: tf.errors.OpError) -> str:
+    """The system's words, without the temporary file and the op that TensorFlow names."""
+    causes = [cause for code in errno.errorcode if (cause := os.strerror(code)) in error.message]
+    return max(causes, key=len, default=_first_line(error))
 
 
 def check_output(path: Path, suffix: str) -> None:

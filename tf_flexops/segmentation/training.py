@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,18 @@ from tf_flexops.io.files import PathLike
 from tf_flexops.io.replacing import explained
 from tf_flexops.models import LidarLabeller
 from tf_flexops.ops._arguments import check_positive_int
-from tf_flexops.segmentation import dataset, devices, fitting, storage
-from tf_flexops.segmentation.course import DISTORTED_SHARE, Course
-from tf_flexops.segmentation.progress import Progress
+from tf_flexops.segmentation import dataset, devices, fitting, sources, storage
+from tf_flexops.segmentation.checkpoints import Checkpoint, Position
+from tf_flexops.segmentation.course import DISTORTED_SHARE, Course, check_shares
+from tf_flexops.segmentation.interrupts import caught_signals
+from tf_flexops.segmentation.keeper import STOPPED_RUN, Keeper
+from tf_flexops.segmentation.progress import Progress, say
+from tf_flexops.segmentation.recipe import Recipe, as_options
 from tf_flexops.segmentation.scans import LABEL, listed
-from tf_flexops.segmentation.targets import ClassMap
+from tf_flexops.segmentation.targets import ClassMap, check_codes, check_map
+from tf_flexops.segmentation.team import Team, assemble
+
+_SHORTEST_WAIT_TO_WARN_OF = 30.0  # in seconds
 
 
 def train(
@@ -47,9 +54,11 @@ def train(
 ) -> LidarLabeller:
     """Does what `flexops train` does, and returns the model.
 
+    It uses all GPUs, and all the workers that TF_CONFIG names, each of which must make this call.
+
     Args:
-        inputs: a path, a `PointCloud` or a `Labelled`, or several of them.
-        out: the `.keras` file to write, or None for no file.
+        inputs: a file, a folder, a `PointCloud` or a `Labelled`, or several of them.
+        out: the `.keras` file to write, or None for no file and no checkpoints.
         classes: the codes to learn; by default all that occur, except LAS's 0.
         attributes: the inputs besides positions; by default the usual ones that all inputs have.
         label: the attribute with the true classes.
@@ -58,7 +67,7 @@ def train(
         columns: the names of the columns of text files.
         validate: inputs to report the score on; by default, patches of `inputs` are held out.
         init: a model to start from, its path, or "builtin".
-        minutes: the time to take.
+        minutes: the time to take, of which a resumed run has spent a part.
         steps: a number of steps to make, in place of `minutes`.
         resume: goes on from the checkpoint beside `out`, if there is one.
         seed: seeds Python, NumPy and TensorFlow, as `keras.utils.set_random_seed` does.
@@ -71,60 +80,109 @@ def train(
         verbose: prints the progress.
 
     Raises:
-        ValueError: for a mistake in the arguments or the inputs, before training starts.
-        KeyboardInterrupt: after Ctrl-C or SIGTERM, once the model so far is written.
+        ValueError: for a mistake in the arguments or the inputs, before training starts. If
+            only some inputs are bad, it comes once the model of the others is written.
+        KeyboardInterrupt: after Ctrl-C, SIGTERM or SIGHUP, once the model so far is written.
     """
-    deadline = time.monotonic() + 60 * minutes
-    inputs, validate = listed(inputs), listed(validate)
+    began = time.monotonic()
     _check_duration(minutes, steps)
-    dataset.check_disjoint(inputs, validate)
-    if out is not None:
-        storage.check_output(out := Path(out), ".keras")
-    start = None if init is None else storage.as_model(init)
-    if start is not None and voxel_size is not None:
+    check_shares(generated, distorted)
+    if resume and out is None:
+        raise ValueError("resume needs out, since the checkpoint lies beside that file")
+    if init is not None and voxel_size is not None:
         raise ValueError("--voxel-size cannot be given with --init, whose model has its own")
-    keras.utils.set_random_seed(seed)
-    device = devices.describe()
+    team = assemble()  # before any op runs
+    tell = say if verbose and team.is_chief else lambda _: None
 
-    sources, checks = (dataset.read_sources(some, label, map, units) for some in (inputs, validate))
-    classes = dataset.choose_classes(sources, classes, label)
-    course = Course(
-        sources,
-        checks,
-        classes,
-        dataset.choose_attributes(sources, attributes, label),
-        np.random.default_rng(seed),
-        init=start,
-        voxel_size=voxel_size,
-        generated=generated,
-        distorted=distorted,
-        mark_noise=mark_noise,
-    )
-    model = course.model
-    if not model.is_robust:
-        warnings.warn(
-            "the model to start from is of version 0.1, so the result too will know no units and "
-            "will suffer from noise and from other sensors; --init builtin avoids that",
-            stacklevel=2,
+    with team.in_contact(), team.together():
+        inputs, validate = sources.labelled(inputs), sources.labelled(validate)
+        sources.check_disjoint(inputs, validate)
+        start = None if init is None else storage.as_model(init)
+        classes = None if classes is None else check_codes("classes", classes)
+        attributes = None if attributes is None else listed(attributes)
+        options = as_options(
+            steps=steps,
+            seed=seed,
+            init=None if start is None else sources.digest_of(start.get_weights()),
+            classes=classes,
+            attributes=attributes,
+            label=label,
+            map=dict(sorted(check_map(map).items())),
+            units=units,
+            columns=columns,
+            voxel_size=voxel_size,
+            generated=float(generated),
+            distorted=float(distorted),
+            mark_noise=bool(mark_noise),
         )
-    if log_dir is not None:
-        with explained("write", log_dir := Path(log_dir)):
-            log_dir.mkdir(parents=True, exist_ok=True)
-    facts = _facts(course, sources, start)
-    if verbose:
-        print(f"Device: {device}")
-        _announce(course, sources, bool(checks))
-    del sources, checks
+        keeper = Keeper(Path(out), resume, options) if out is not None and team.is_chief else None
+        keras.utils.set_random_seed(seed)
+        device = devices.describe()
+        if logs := Path(log_dir) if log_dir is not None and team.is_chief else None:
+            with explained("write", logs):
+                logs.mkdir(parents=True, exist_ok=True)
 
-    outcome = fitting.fit(course, deadline, steps, Progress(verbose, log_dir))
-    model.provenance = facts | {"steps": outcome.steps, "validation_iou": outcome.mean_iou}
-    if out is not None:
-        storage.save(model, out)
-        if verbose:
-            what = "the best model so far" if outcome.interrupted else "the model"
-            print(f"Wrote {what} to {out} (validation IoU {outcome.mean_iou:.3f}).")
-    if outcome.interrupted:
+    with team.in_contact(), team.together():
+        in_metres = start is None or start.is_robust
+        reader = sources.Reader(label, map, units, columns, attributes, in_metres, tell)
+        material = dataset.gather(reader, inputs, validate, classes, attributes)
+        recipe = Recipe(options, *([[s.name, s.digest] for s in some] for some in material[:2]))
+        if keeper:
+            keeper.check(recipe)
+        course = Course(
+            material.training,
+            material.validation,
+            material.classes,
+            material.attributes,
+            np.random.default_rng(seed),
+            init=start,
+            voxel_size=voxel_size,
+            generated=generated,
+            distorted=distorted,
+            mark_noise=mark_noise,
+        )
+        reader.shelf.close()
+
+    with team.in_contact():
+        earlier = _agree(team, recipe, keeper)
+        _warn(course, material, team, earlier)
+        tell(f"Device: {device}")
+        _announce(course, material, team, tell)
+        if verbose and not team.is_chief:
+            say(f"This is worker {team.worker}, on {device}. Worker 0 reports and writes.")
+        position = earlier.position if earlier else Position(preparing=time.monotonic() - began)
+        if earlier:
+            tell(f"Going on from step {position.step:,}.")
+        elif resume and keeper:
+            tell(f"There is no checkpoint {keeper.path}, so this run starts from the beginning.")
+        if not steps and position.preparing > max(30 * minutes, _SHORTEST_WAIT_TO_WARN_OF):
+            warnings.warn(
+                f"preparing the inputs took {position.preparing / 60:.1f} of the {minutes:.1f} "
+                "minutes, which leaves little for training; give more --minutes, or --steps",
+                stacklevel=2,
+            )
+
+        def keep(position: Position, arrays: list[np.ndarray]) -> None:
+            if keeper:
+                keeper.keep(Checkpoint(recipe, position, arrays))
+
+        plan = fitting.Plan(60 * minutes, steps, position, earlier.arrays if earlier else None)
+        model, progress = course.model, Progress(verbose and team.is_chief, logs)
+        # Until the model is safe, since a closed terminal or an impatient user sends several.
+        with caught_signals() as signals:
+            outcome = fitting.fit(course, plan, team, progress, keep, signals)
+            model.provenance = _facts(course, material, outcome, recipe)
+            with team.together():
+                if keeper:
+                    _save(model, keeper, outcome, tell if verbose else None)
+    if signals or outcome.interrupted:
         raise KeyboardInterrupt
+    if failures := material.failures:
+        kept = "" if out is None else f", and the model of the others is in {out}"
+        raise ValueError(
+            f"{len(failures):,} of {len(inputs) + len(validate):,} inputs could not be used{kept}: "
+            f"{dataset.summary_of(failures)}"
+        )
     return model
 
 
@@ -135,32 +193,92 @@ def _check_duration(minutes: float, steps: int | None) -> None:
         check_positive_int("steps", steps)
 
 
+def _agree(team: Team, recipe: Recipe, keeper: Keeper | None) -> Checkpoint | None:
+    """Checks that all workers have the chief's run, and gives them its checkpoint."""
+    chiefs = Recipe(**team.gather(vars(recipe) if team.is_chief else None)[0])
+    with team.together():
+        if difference := recipe.difference(chiefs):
+            raise ValueError(f"all workers need the run of worker 0, but {difference}")
+    with team.together():
+        if keeper:
+            keeper.begin()
+    earlier = keeper.earlier if keeper else None
+    if team.workers == 1:
+        return earlier
+    content = team.exchange(earlier.encode() if earlier else b"")[0]
+    return Checkpoint.decode(content, Path("the checkpoint of worker 0")) if content else None
+
+
 def _facts(
-    course: Course, sources: Sequence[dataset.Source], start: LidarLabeller | None
+    course: Course, material: dataset.Material, outcome: fitting.Outcome, recipe: Recipe
 ) -> dict[str, Any]:
     """What `flexops info` shows, and what new files are compared with."""
     return {
         "version": __version__,
-        "inputs": len(sources),
+        "inputs": len(material.training),
         "points": int(course.label_counts.sum()),
         "class_points": course.label_counts[: len(course.model.classes)].tolist(),
-        "is_las": all(source.scan.is_las for source in sources),
+        "is_las": all(source.is_las for source in material.training),
         "spacing": [min(course.spacings), max(course.spacings)],
         "generated": course.generated,
-        "fine_tuned": start is not None,
-    }
+        "fine_tuned": course.is_fine_tuning,
+        "steps": outcome.steps,
+        "validation_iou": outcome.mean_iou,
+    } | ({STOPPED_RUN: recipe.digest} if outcome.interrupted else {})
 
 
-def _announce(course: Course, sources: Sequence[dataset.Source], has_validation: bool) -> None:
+def _warn(
+    course: Course, material: dataset.Material, team: Team, earlier: Checkpoint | None
+) -> None:
+    messages = [f"{failure}; training goes on without it" for failure in material.failures]
+    if not course.model.is_robust:
+        messages.append(
+            "the model to start from is of version 0.1, so the result too will know no units and "
+            "will suffer from noise and from other sensors; --init builtin avoids that"
+        )
+    if earlier and (before := len(earlier.position.streams)) != team.size:
+        messages.append(
+            f"the number of devices was {before} and is now {team.size}, so the model will differ "
+            "from that of an unbroken run"
+        )
+    for message in messages:
+        warnings.warn(message, stacklevel=3)
+
+
+def _announce(
+    course: Course, material: dataset.Material, team: Team, tell: Callable[[str], None]
+) -> None:
     model = course.model
-    if model.is_robust:
-        for text in dict.fromkeys(f"{s.scan.units} ({s.scan.units.origin})" for s in sources):
-            print(f"Units: {text}")
-    print(
+    if team.size > 1:
+        workers = f" of {team.workers} workers" * (team.workers > 1)
+        tell(f"Sharing each step among {team.size} devices{workers}.")
+    units = (source.units for source in material.training)
+    for text in dict.fromkeys(f"{each} ({each.origin})" for each in units if each):
+        tell(f"Units: {text}")
+    tell(
         f"Learning the classes {list(model.classes)} of {course.label_counts.sum():,} points from "
         f"{', '.join(['positions', *model.attributes])}."
     )
     if course.generated:
-        print(f"Generated scenes of ground and buildings make up {course.generated:.0%} of it.")
-    if not has_validation:
-        print("Validating on patches held out of these files; other files will score lower.")
+        tell(f"Generated scenes of ground and buildings make up {course.generated:.0%} of it.")
+    if not material.validation:
+        tell("Validating on patches held out of these files; other files will score lower.")
+
+
+def _save(
+    model: LidarLabeller,
+    keeper: Keeper,
+    outcome: fitting.Outcome,
+    tell: Callable[[str], None] | None,
+) -> None:
+    path = keeper.save(model)
+    what = "the best model so far" if outcome.interrupted else "the model"
+    report = f"Wrote {what} to {path} (validation IoU {outcome.mean_iou:.3f})."
+    if path != keeper.out:
+        report += f" The older model is still in {keeper.out}."
+    if tell:
+        tell(report)
+        if outcome.interrupted and keeper.kept_step:
+            tell(keeper.how_to_resume())
+    elif path != keeper.out:
+        warnings.warn(report, stacklevel=3)
