@@ -17,7 +17,10 @@ from tf_flexops import io
 from tf_flexops.io import _values
 
 SUFFIXES = (".las", ".laz", ".ply", ".pcd")
+OTHER_SUFFIXES = (".txt", ".xyz", ".csv", ".pts", ".csv.gz", ".pts.gz", ".npy", ".npz")
 formats = pytest.mark.parametrize("suffix", SUFFIXES)
+every_format = pytest.mark.parametrize("suffix", SUFFIXES + OTHER_SUFFIXES)
+pytestmark = pytest.mark.filterwarnings("ignore:.*PointXYZ")
 
 
 @pytest.fixture
@@ -29,7 +32,7 @@ def cloud(rng, monkeypatch):
     attributes = {
         "intensity": rng.integers(0, 2**16, n).astype(np.uint16),
         "classification": rng.integers(0, 256, n),
-        "red": rng.integers(0, 256, n).astype(np.uint8),
+        "red": rng.integers(0, 2**16, n).astype(np.uint16),
         "gps_time": rng.uniform(3e8, 4e8, n),
         "height": np.r_[np.nan, rng.normal(size=n - 1)].astype(np.float32),
         "tilt": rng.integers(-128, 128, n).astype(np.int8),
@@ -55,7 +58,31 @@ def test_every_value_survives_a_conversion(cloud, tmp_path, first, second):
     assert_holds(io.read(tmp_path / f"b{second}"), cloud)
 
 
-@formats
+@pytest.mark.parametrize("suffix", OTHER_SUFFIXES)
+def test_every_value_goes_from_las_to_another_format_and_back(cloud, tmp_path, suffix):
+    result = cloud
+    for name in ("a.las", f"b{suffix}", "c.las"):
+        io.write(tmp_path / name, result)
+        result = io.read(tmp_path / name)
+    assert_holds(result, cloud)
+
+
+@pytest.mark.parametrize("suffix", [*SUFFIXES, ".npy", ".npz"])
+def test_formats_that_name_their_fields_ignore_columns(cloud, tmp_path, suffix):
+    io.write(tmp_path / f"a{suffix}", cloud)
+    assert_holds(io.read(tmp_path / f"a{suffix}", columns=["z", "y", "x", "other"]), cloud)
+
+
+@pytest.mark.parametrize(
+    ("columns", "error"),
+    [("xyz", TypeError), ([0, 1, 2], TypeError), ([], ValueError), ([*"xyz", ""], ValueError)],
+)
+def test_malformed_columns(tmp_path, columns, error):
+    with pytest.raises(error, match="columns must be"):
+        io.read(tmp_path / "a.txt", columns=columns)
+
+
+@every_format
 def test_upper_case_and_spaces_in_a_path(cloud, tmp_path, suffix):
     path = str(tmp_path / f"my scan é.v2{suffix.upper()}")
     io.write(path, cloud)
@@ -64,7 +91,7 @@ def test_upper_case_and_spaces_in_a_path(cloud, tmp_path, suffix):
     assert all(a.flags.writeable and a.dtype.isnative for a in result.attributes.values())
 
 
-@formats
+@every_format
 @pytest.mark.parametrize("n", [0, 1])
 def test_tiny_clouds(tmp_path, suffix, n):
     cloud = io.PointCloud(np.ones((n, 3)), {"classification": np.full(n, 6)})
@@ -77,7 +104,15 @@ def test_tiny_clouds(tmp_path, suffix, n):
 
 @pytest.mark.parametrize(
     ("suffix", "width", "whole"),
-    [(".las", 3, True), (".las", 8, False), (".ply", 3, False), (".pcd", 8, True)],
+    [
+        (".las", 3, True),
+        (".las", 8, False),
+        (".ply", 3, False),
+        (".pcd", 8, True),
+        (".csv", 2, False),
+        (".npy", 2, True),
+        (".npz", 2, True),
+    ],
 )
 def test_arrays_are_kept_or_split_into_columns(rng, tmp_path, suffix, width, whole):
     values = rng.normal(size=(5, width))
@@ -110,15 +145,21 @@ def test_a_file_of_another_format_is_refused(cloud, tmp_path, real, named):
 def test_paths_that_cannot_be_read(tmp_path):
     with pytest.raises(ValueError, match=r"gone\.las: No such file"):
         io.read(tmp_path / "gone.las")
-    (tmp_path / "a.xyz").write_text("1 2 3")
-    with pytest.raises(ValueError, match=r"a\.xyz: .*\.las, \.laz, \.ply, \.pcd, got '\.xyz'"):
-        io.read(tmp_path / "a.xyz")
+    (tmp_path / "a.obj").write_text("1 2 3")
+    with pytest.raises(ValueError, match=r"a\.obj: .*\.las, \.laz, \.ply, \.pcd, .*got '\.obj'"):
+        io.read(tmp_path / "a.obj")
 
 
 @pytest.mark.parametrize("call", [io.write, io.check_writable])
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("a.txt", "extension"), ("gone/a.las", "no folder"), ("folder.las", "not a regular file")],
+    [
+        ("a.obj", "extension"),
+        ("a.las.gz", "got '.las.gz'"),
+        ("a.e57", "only read"),
+        ("gone/a.las", "no folder"),
+        ("folder.las", "not a regular file"),
+    ],
 )
 def test_paths_that_cannot_be_written(cloud, tmp_path, call, name, cause):
     (tmp_path / "folder.las").mkdir()
@@ -143,6 +184,15 @@ def test_paths_that_cannot_be_written(cloud, tmp_path, call, name, cause):
         (".ply", {"a b": [1], "a_b": [2]}, "two fields have the name 'a_b'"),
         (".pcd", {"x": [1]}, "two fields have the name 'x'"),
         (".pcd", {"_": [1]}, "padding"),
+        (".csv", {"x": [1]}, "two fields have the name 'x'"),
+        (".csv", {"a\nb": [1]}, "control character"),
+        (".csv", {"a ": [1]}, "space at an end"),
+        (".csv", {"a;=1+1": [1]}, "spreadsheet could run"),
+        (".csv", {"a": [[0] * 1998]}, "2,001 columns, and the limit is 2,000"),
+        (".csv", {"a" * 100_000: [1]}, "limit of 100,000"),
+        (".npy", {"x": [1]}, "two fields have the name 'x'"),
+        (".npz", {"positions": [1]}, "two fields have the name 'positions'"),
+        (".npz", {"../a": [1]}, "cannot name a file"),
     ],
 )
 def test_values_that_a_format_cannot_hold(tmp_path, call, suffix, attributes, cause):
@@ -179,7 +229,7 @@ def test_malformed_clouds(tmp_path, change, cause):
         io.write(tmp_path / "a.ply", cloud)
 
 
-@formats
+@every_format
 @pytest.mark.parametrize("failure", [OSError(28, "No space left"), KeyboardInterrupt()])
 def test_a_failure_leaves_the_old_file(cloud, tmp_path, monkeypatch, suffix, failure):
     def fail(_):
@@ -223,16 +273,18 @@ def test_a_cloud_is_never_in_memory_twice(rng, tmp_path, monkeypatch, suffix):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "library"), [(".laz", "lazrs"), (".ply", "trimesh"), (".pcd", "pypcd4")]
+    ("suffix", "library"), [(".laz", "lazrs"), (".e57", "pye57"), (".pcd", "pypcd4")]
 )
 def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch, suffix, library):
     for name in list(sys.modules):
-        if name.startswith(("tf_flexops.io._las", "tf_flexops.io._p", f"{library}.")):
+        if name.startswith(
+            ("tf_flexops.io._las", "tf_flexops.io._pcd", "tf_flexops.io._e57", f"{library}.")
+        ):
             monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, library, None)
     path = tmp_path / f"a{suffix}"
     path.touch()
-    for call in (io.read, io.check_writable):
+    for call in [io.read] if suffix == ".e57" else [io.read, io.check_writable]:
         with pytest.raises(ImportError, match=re.escape("tf_flexops[cli]")):
             call(path)
 
@@ -248,4 +300,4 @@ print(*sys.modules)
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "tf_flexops.io" in loaded
-    assert not loaded & {"tensorflow", "keras", "laspy", "lazrs", "pypcd4", "trimesh"}
+    assert not loaded & {"tensorflow", "keras", "laspy", "lazrs", "pypcd4", "pye57"}

@@ -1,12 +1,12 @@
 """PLY and PCD as their writers and users' editors leave them."""
 
+import re
 import struct
 
 import lzf
 import numpy as np
 import pypcd4
 import pytest
-import trimesh
 from numpy.testing import assert_array_equal
 
 from tf_flexops import io
@@ -113,8 +113,8 @@ def test_binary(load, suffix, newline, padding):
         (" 3\n", " -3\n", "negative|greater than"),
         (" 3\n", " three\n", "malformed"),
         ("label", "x", "repeats a name|two fields"),
-        ("7 8 6\n", "7\n", "points 3 to 3 do not match the header"),
-        (" 200", " 200 1", "points 1 to 2 do not match the header"),
+        ("7 8 6\n", "7\n", "line 1[24] does not match the header"),
+        (" 200", " 200 1", "line 1[13] does not match the header"),
         ("4.25", "4,25", "'4,25'"),
         ("200", "300", "'label' has the value 300"),
         ("200", "2.5", "'label' has the value 2.5"),
@@ -139,13 +139,15 @@ def test_wrong_count_in_a_binary_file(load, suffix, count, cause):
         (".ply", "uchar", "list uchar int", "'label' is a list"),
         (".ply", "ascii", "text", "format must be"),
         (".ply", "vertex", "point", "no 'vertex' element"),
-        (".ply", " label", " my label", "malformed"),
+        (".ply", " label", "", "line 'property uchar' is malformed"),
+        (".ply", "element vertex 3\n", "", "line 'property float x' is malformed"),
+        (".ply", "end_header", "element vertex 0\nend_header", "repeats a name"),
         (".pcd", "ascii", "text", "DATA is invalid"),
         (".pcd", "POINTS 3\n", "", "POINTS is invalid"),
         (".pcd", "4 4 4 1", "4 4 4", "differ in length"),
         (".pcd", "F F F U", "F F F F", "TYPE F and SIZE 1"),
         (".pcd", "COUNT 1", "COUNT 2", "COUNT of 1"),
-        (".pcd", "label", "label(s)", "character"),
+        (".pcd", "label", "my label", "differ in length"),
     ],
 )
 def test_faulty_headers(load, suffix, old, new, cause):
@@ -219,7 +221,9 @@ def test_pcd_keeps_its_grid_viewpoint_and_holes(load, tmp_path):
 
 
 @pytest.mark.parametrize(("shift", "dtype"), [(0, np.float32), (6_277_500.01, np.float64)])
+@pytest.mark.filterwarnings("ignore:.*(PointXYZ|is written as)")
 def test_other_readers_open_our_files(tmp_path, shift, dtype):
+    trimesh = pytest.importorskip("trimesh")
     cloud = io.PointCloud(np.array(POSITIONS) + shift, {"my label": np.uint8(LABELS)})
     io.write(tmp_path / "a.ply", cloud)
     io.write(tmp_path / "a.pcd", cloud)
@@ -230,3 +234,69 @@ def test_other_readers_open_our_files(tmp_path, shift, dtype):
         assert rows["x"].dtype == dtype
         assert_array_equal(np.stack([rows[axis] for axis in "xyz"], 1), cloud.positions)
         assert rows["my_label"].tolist() == LABELS
+
+
+@both_formats
+def test_a_bad_row_is_named_by_its_line(load, suffix):
+    text = HEADERS[suffix] + ROWS.replace("\n", "\n\n").replace("4.25", "abc")
+    number = text.split("\n").index("3 abc 5 200") + 1
+    with pytest.raises(ValueError, match=f"line {number} does not match the header: .*'abc'"):
+        load(suffix, text)
+
+
+@both_formats
+@pytest.mark.parametrize(
+    ("spelling", "value"),
+    [("-nan(ind)", np.nan), ("1.#QNAN0", np.nan), ("-1.#IND", np.nan), ("-1.#INF00", -np.inf)],
+)
+def test_windows_spellings_of_nan_and_infinity(load, suffix, spelling, value):
+    cloud = load(suffix, HEADERS[suffix], ROWS.replace("4.25", spelling).replace("\n", "\r\n"))
+    assert_array_equal(cloud.positions[1], [3, value, 5])
+
+
+@pytest.mark.parametrize(
+    "kind", ["uint8", "int16", "uint16", "int32", "int64", "uint64", "float16", "float64"]
+)
+def test_ply_types_named_by_size(load, kind):
+    values = load(".ply", PLY.replace("uchar", kind), ROWS).attributes["label"]
+    assert_array_equal(values, np.array(LABELS, kind), strict=True)
+
+
+@both_formats
+@pytest.mark.filterwarnings("error")
+def test_a_name_with_brackets_is_read_and_written_back(load, tmp_path, suffix):
+    cloud = load(suffix, HEADERS[suffix].replace("label", "Roughness_(0.5)"), ROWS)
+    io.write(tmp_path / f"out{suffix}", cloud)
+    assert io.read(tmp_path / f"out{suffix}").attributes["Roughness_(0.5)"].tolist() == LABELS
+
+
+def test_compressed_pcd_with_free_form_names(load):
+    header = PCD.replace("ascii", "binary_compressed").replace("label", "a(1)")
+    cloud = load(".pcd", header, compressed(np.float32(POSITIONS).T.tobytes() + bytes(LABELS)))
+    assert cloud.attributes["a(1)"].tolist() == LABELS
+
+
+@pytest.mark.parametrize(
+    ("suffix", "name", "stored"),
+    [
+        (".ply", "h\u00f6he (m)", "h\u00f6he_(m)"),
+        (".pcd", "h\u00f6he (m)", "h\u00f6he__m_"),
+        (".ply", "a\nend_header", "a_end_header"),
+        (".pcd", "a\nDATA ascii", "a_DATA_ascii"),
+    ],
+)
+def test_a_name_that_must_change_is_warned_of(tmp_path, suffix, name, stored):
+    with pytest.warns(UserWarning, match=re.escape(f"{name!r} is written as {stored!r}")):
+        io.write(tmp_path / f"a{suffix}", io.PointCloud(POSITIONS, {name: LABELS}))
+    assert io.read(tmp_path / f"a{suffix}").attributes[stored].tolist() == LABELS
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_writing_8_byte_coordinates_to_pcd_warns_of_pcl(tmp_path):
+    far = io.PointCloud(np.array(POSITIONS) + 6_277_500.01)
+    io.write(tmp_path / "a.pcd", io.PointCloud(POSITIONS))
+    io.write(tmp_path / "a.ply", far)
+    io.check_writable(tmp_path / "a.pcd", far)
+    with pytest.warns(UserWarning, match="PCL's PointXYZ reads those as zeros") as caught:
+        io.write(tmp_path / "a.pcd", far)
+    assert caught[0].filename == __file__

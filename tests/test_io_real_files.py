@@ -2,9 +2,9 @@
 
 import laspy
 import numpy as np
+import pye57
 import pypcd4
 import pytest
-import trimesh
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tf_flexops import io
@@ -62,6 +62,7 @@ def test_las_whose_points_were_cut_off(data):
         "scans/table_scene_mug_stereo_textured.pcd",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*PointXYZ")
 def test_pcd_is_read_and_written_back(data, tmp_path, name):
     original, cloud = pypcd4.PointCloud.from_path(data / name), io.read(data / name)
     assert_array_equal(cloud.positions, original.numpy(original.fields[:3]))
@@ -79,6 +80,7 @@ def test_pcd_of_version_5(data):
 
 @pytest.mark.parametrize("name", ["cube.ply", "simple_binary.ply", "text_extradim.ply"])
 def test_ply(data, name):
+    trimesh = pytest.importorskip("trimesh")
     path = data / "formats" / name
     assert_array_equal(io.read(path).positions, trimesh.load(path, process=False).vertices)
 
@@ -88,3 +90,51 @@ def test_ply_properties_keep_their_types(data):
     assert list(attributes) == ["nx", "ny", "nz", "red", "green", "blue", "alpha", "omg"]
     for name, value in [("green", np.uint8(200)), ("blue", np.int8(64)), ("omg", np.int32(1234))]:
         assert_array_equal(attributes[name], np.array([value]), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "attribute", "values"),
+    [
+        ("made_field_with_brackets.pcd", "Roughness_(0.5)", [0.25, 0.5, 0.75, 1]),
+        ("made_property_with_space.ply", "scalar_Scalar field", [0.25, 0.5, 0.75, 1]),
+        ("made_windows_nan.ply", "intensity", [0.25, 0.5, np.nan, 1]),
+    ],
+)
+def test_free_form_names_and_windows_nan(data, name, attribute, values):
+    cloud = io.read(data / "formats" / name)
+    assert cloud.positions[1].tolist() == [1000.5, -2.25, 3.5]
+    assert_array_equal(cloud.attributes[attribute], values)
+
+
+@pytest.mark.parametrize(
+    ("name", "delimiter", "skipped", "attributes"),
+    [
+        ("formats/crlf_test.txt", ",", 1, ["Intensity"]),
+        ("formats/quoted.txt", ",", 1, []),
+        ("formats/utm17_1.txt", ",", 1, []),
+        ("formats/autzen.pts", None, 1, ["column_4", "column_5", "column_6", "column_7"]),
+        ("surveys/isprs/samp21.txt", None, 0, ["column_4"]),
+    ],
+)
+def test_text_tables(data, name, delimiter, skipped, attributes):
+    cloud = io.read(data / name)
+    assert list(cloud.attributes) == attributes
+    assert_array_equal(
+        np.column_stack([cloud.positions, *cloud.attributes.values()]),
+        np.loadtxt(data / name, delimiter=delimiter, skiprows=skipped),
+    )
+
+
+def test_npy_with_fields(data):
+    path = data / "formats" / "1.2-with-color.npy"
+    array, cloud = np.load(path), io.read(path)
+    assert_array_equal(cloud.positions, np.column_stack([array[axis] for axis in "XYZ"]))
+    assert_array_equal(cloud.attributes["intensity"], array["intensity"], strict=True)
+
+
+@pytest.mark.parametrize("name", ["A_B.e57", "bunnyInt32.e57"])
+def test_e57(data, name):
+    with pye57.E57(str(data / "formats" / name)) as file:
+        scans = [file.read_scan(i, ignore_missing_fields=True) for i in range(file.scan_count)]
+    expected = [np.concatenate([scan[f"cartesian{axis}"] for scan in scans]) for axis in "XYZ"]
+    assert_allclose(io.read(data / "formats" / name).positions.T, expected, rtol=0, atol=1e-12)

@@ -1,4 +1,7 @@
-"""Point-cloud files: LAS, LAZ, COPC, PLY and PCD. Their libraries come with the extra `[cli]`."""
+"""Point-cloud files: LAS, LAZ, COPC, PLY, PCD, E57, NumPy, KITTI and text tables.
+
+The libraries for LAS, PCD and E57 come with the extra `[cli]`.
+"""
 
 from tf_flexops.io.cloud import PointCloud
 from tf_flexops.io.files import check_writable, read, write

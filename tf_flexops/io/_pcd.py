@@ -23,16 +23,17 @@ class PcdSource(Source):
     width: int
     height: int
     viewpoint: tuple[float, ...]
+    names: tuple[str, ...] = ()
 
 
 def read(file: BinaryIO) -> PointCloud:
     header, names = _read_header(file)
     count = header.points
-    stored = _row_type(header)
+    stored = _row_type(header, names)
     # Fields named "_" are padding.
-    pairs = zip(header.fields, names, strict=True)
-    dtype = stored[[field for field, name in pairs if name != "_"]]
-    axes = _table.find_axes(name for name in names if name != "_")
+    fields = [name for name in names if name != "_"]
+    axes = _table.find_axes(fields)
+    dtype = stored[fields]
     if any(dtype[axis].shape for axis in axes):
         raise ValueError("the coordinates must have a COUNT of 1")
     extras = []
@@ -46,6 +47,7 @@ def read(file: BinaryIO) -> PointCloud:
         width=header.width,
         height=header.height,
         viewpoint=header.viewpoint,
+        names=tuple(names),
     )
 
     rows: Iterable[np.ndarray]
@@ -62,10 +64,13 @@ def read(file: BinaryIO) -> PointCloud:
 
 
 def _read_header(file: BinaryIO) -> tuple[pypcd4.MetaData, list[str]]:
-    """The header, and the fields' names as stored; pypcd4 renames the padding."""
+    """The header, and the fields' names as stored. In the header they are numbered."""
     lines = {line.split()[0]: line for line in _table.header_lines(file, "DATA")}
     names = lines.get("FIELDS", "").split()[1:]
     require_distinct([name for name in names if name != "_"])
+    # pypcd4 would stop at a character such as the bracket in CloudCompare's "Roughness_(0.5)".
+    if names:
+        lines["FIELDS"] = "FIELDS " + " ".join(f"field{i}" for i in range(len(names)))
     # Both differences from what pypcd4 expects are allowed by PCL, which defines the format.
     lines.setdefault("COUNT", "COUNT" + " 1" * len(names))
     if lines["DATA"].split()[1:] == ["ascii"]:
@@ -81,21 +86,21 @@ def _read_header(file: BinaryIO) -> tuple[pypcd4.MetaData, list[str]]:
         raise ValueError(f"the header is malformed: {error}") from error
     if len(lines["DATA"].split()) < 2:
         raise ValueError("the header's DATA line names no encoding; the file may be truncated")
-    if len(header.fields) != len(names) or not set(names) - {"_"} <= set(header.fields):
-        raise ValueError(f"a field's name has a character that is not supported: {names}")
     if not len(names) == len(header.size) == len(header.type) == len(header.count):
         raise ValueError("the header's FIELDS, SIZE, TYPE and COUNT differ in length")
     return header, names
 
 
-def _row_type(header: pypcd4.MetaData) -> np.dtype:
+def _row_type(header: pypcd4.MetaData, names: list[str]) -> np.dtype:
     fields = []
-    for name, kind, size, count in zip(
-        header.fields, header.type, header.size, header.count, strict=True
+    for i, (name, kind, size, count) in enumerate(
+        zip(names, header.type, header.size, header.count, strict=True)
     ):
         if size not in ((4, 8) if kind == "F" else (1, 2, 4, 8)):
             raise ValueError(f"field {name!r} has TYPE {kind} and SIZE {size}, which is no type")
-        fields.append((name, f"<{kind.lower()}{size}", (count,) if count > 1 else ()))
+        # No stored name has a space.
+        key = f"padding {i}" if name == "_" else name
+        fields.append((key, f"<{kind.lower()}{size}", (count,) if count > 1 else ()))
     return np.dtype(fields)
 
 
@@ -117,7 +122,7 @@ def _decompress(file: BinaryIO, header: pypcd4.MetaData, dtype: np.dtype) -> lis
         rows = pypcd4.PointCloud.from_fileobj(stream).pc_data.view(dtype)  # type: ignore[arg-type]
     except (ValueError, RuntimeError, TypeError) as error:
         raise ValueError(f"the compressed points are damaged: {error}") from error
-    for name in header.fields:
+    for name in dtype.names or ():
         # PCL keeps the values of a point's array together; pypcd4 takes them for columns.
         if dtype[name].shape:
             rows[name] = rows[name].T.copy().reshape(rows[name].shape)
@@ -136,7 +141,12 @@ def prepare(cloud: PointCloud) -> Callable[[BinaryIO], None]:
     source = cloud.source
     if not isinstance(source, PcdSource):
         source = PcdSource(width=len(cloud), height=1, viewpoint=_ORIGIN)
-    dtype, columns = _table.lay_out(cloud.positions, source.axes, list(cloud.attributes.items()))
+    # pypcd4 reads only plain names, so another is written only if it came from a PCD.
+    attributes = [
+        (name if name in source.names else _table.stored_name(name, r"[^\w.-]"), values)
+        for name, values in cloud.attributes.items()
+    ]
+    dtype, columns = _table.lay_out(cloud.positions, source.axes, attributes)
     names = dtype.names or ()
     if "_" in names:
         raise ValueError("PCD takes a field named '_' for padding; rename the attribute")
@@ -154,6 +164,12 @@ def prepare(cloud: PointCloud) -> Callable[[BinaryIO], None]:
             "data": pypcd4.Encoding.BINARY,
         }
     )
+    notes = _table.renamings(list(cloud.attributes), dtype)
+    if dtype[0].itemsize == 8:
+        notes.append(
+            "the PCD's coordinates need 8 bytes each, and PCL's PointXYZ reads those as zeros; "
+            "for PCL, subtract an origin and round the positions to float32"
+        )
     return functools.partial(
-        _table.write_rows, header=header.compose_header(), dtype=dtype, columns=columns
+        _table.write_rows, header=header.compose_header(), dtype=dtype, columns=columns, notes=notes
     )

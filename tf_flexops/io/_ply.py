@@ -1,22 +1,19 @@
-"""PLY: trimesh reads the header and NumPy the vertices."""
+"""PLY: a header that describes the elements, whose vertices NumPy reads."""
 
 import functools
 import io
 import itertools
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from dataclasses import dataclass, field
+from typing import BinaryIO
 
 import numpy as np
-
-# trimesh's whole-file loader refuses binary meshes that mix triangles and quads, and wraps
-# integers in text files without a word. Its exporter narrows coordinates to float32.
-from trimesh.exchange.ply import _parse_header
 
 from tf_flexops.io import _table
 from tf_flexops.io._values import first_misfit, split_columns
 from tf_flexops.io.cloud import PointCloud, Source
 
-_ENCODINGS = ("ascii", "binary_little_endian", "binary_big_endian")
+_BYTE_ORDERS = {"ascii": "<", "binary_little_endian": "<", "binary_big_endian": ">"}
 _TYPE_NAMES = {
     "i1": "char",
     "u1": "uchar",
@@ -27,81 +24,107 @@ _TYPE_NAMES = {
     "f4": "float",
     "f8": "double",
 }
-# trimesh describes a list property as its length's type, this mark, and its items' type.
-_LIST = ", ($LIST,)"
+# Many writers name a type by its size, as NumPy does, and some use sizes that PLY lacks.
+_TYPES = {name: code for code, name in _TYPE_NAMES.items()} | {
+    np.dtype(code).name: code for code in (*_TYPE_NAMES, "i8", "u8", "f2")
+}
 
-Element = dict[str, Any]
+
+@dataclass
+class _Element:
+    name: str
+    count: int
+    # For a list, `properties` has the type of its length and `lists` that of its items.
+    properties: dict[str, np.dtype] = field(default_factory=dict)
+    lists: dict[str, np.dtype] = field(default_factory=dict)
 
 
 def read(file: BinaryIO) -> PointCloud:
     elements, is_text = _read_header(file)
-    if "vertex" not in elements:
-        raise ValueError(f"there is no 'vertex' element, only {list(elements)}")
-    count, properties = elements["vertex"]["length"], elements["vertex"]["properties"]
-    axes = _table.find_axes(properties)
-    if lists := _lists(elements["vertex"]):
-        raise ValueError(f"the vertex property {lists[0]!r} is a list, which is not supported")
-    dtype = np.dtype(list(properties.items()))
-    others = [name for name, element in elements.items() if name != "vertex" and element["length"]]
-    before = [
-        name for name in others if list(elements).index(name) < list(elements).index("vertex")
-    ]
-    after = others[len(before) :]
+    names = [element.name for element in elements]
+    if "vertex" not in names:
+        raise ValueError(f"there is no 'vertex' element, only {names}")
+    index = names.index("vertex")
+    vertex = elements[index]
+    axes = _table.find_axes(vertex.properties)
+    for name in vertex.lists:
+        raise ValueError(f"the vertex property {name!r} is a list, which is not supported")
+    dtype = np.dtype(list(vertex.properties.items()))
+    before = [element for element in elements[:index] if element.count]
+    after = [element for element in elements[index + 1 :] if element.count]
 
-    for name in before:
-        if not is_text and _lists(elements[name]):
-            raise ValueError(f"the {name!r} lists come before the vertices, which is not supported")
-        _skip(file, name, elements[name], is_text)
-    rows = (_table.text_rows if is_text else _table.binary_rows)(file, dtype, count)
-    source = Source(extras=tuple(f"the {name!r} elements" for name in others), axes=axes)
-    cloud = _table.gather(rows, dtype, count, source)
-    for name in after:
-        _skip(file, name, elements[name], is_text)
-    if is_text or not any(_lists(elements[name]) for name in after):
-        _table.require_only_padding(file, count)
+    for element in before:
+        if not is_text and element.lists:
+            raise ValueError(
+                f"the {element.name!r} lists come before the vertices, which is not supported"
+            )
+        _skip(file, element, is_text)
+    rows = (_table.text_rows if is_text else _table.binary_rows)(file, dtype, vertex.count)
+    extras = tuple(f"the {element.name!r} elements" for element in before + after)
+    cloud = _table.gather(rows, dtype, vertex.count, Source(extras=extras, axes=axes))
+    for element in after:
+        _skip(file, element, is_text)
+    if is_text or not any(element.lists for element in after):
+        _table.require_only_padding(file, vertex.count)
     return cloud
 
 
-def _read_header(file: BinaryIO) -> tuple[dict[str, Element], bool]:
+def _read_header(file: BinaryIO) -> tuple[list[_Element], bool]:
     lines = _table.header_lines(file, "end_header")
     lines = [line for line in lines if not line.startswith(("comment", "obj_info"))]
     if lines[0].lower() != "ply":
         raise ValueError(f"a PLY file starts with 'ply', got {lines[0][:40]!r}")
-    if lines[1].split()[:2] not in [["format", encoding] for encoding in _ENCODINGS]:
-        raise ValueError(f"the format must be one of {_ENCODINGS}, got {lines[1][:40]!r}")
-    try:
-        elements, is_text, _ = _parse_header(io.BytesIO("\n".join(lines).encode()))
-    except KeyError as error:
-        raise ValueError(f"the header names the unknown type {error}") from error
-    except (ValueError, IndexError) as error:
-        raise ValueError(
-            f"the header is malformed; a name is one word and a count a number ({error})"
-        ) from error
-    # trimesh passes over these, which would shift every later value.
-    understood = sum(1 + len(element["properties"]) for element in elements.values())
-    if understood != len(lines[2:-1]):
-        raise ValueError("a line of the header is malformed or repeats a name")
-    if any(element["length"] < 0 for element in elements.values()):
-        raise ValueError("the header has a negative count")
-    return elements, is_text
+    match lines[1].split():
+        case ["format", encoding, *_] if encoding in _BYTE_ORDERS:
+            pass
+        case _:
+            raise ValueError(f"the format must be one of {(*_BYTE_ORDERS,)}, got {lines[1][:40]!r}")
+    elements: dict[str, _Element] = {}
+    for line in lines[2:-1]:
+        try:
+            _declare(elements, line.split(), _BYTE_ORDERS[encoding])
+        except ValueError as error:
+            raise ValueError(f"the header's line {line[:80]!r} {error}") from error
+    return list(elements.values()), encoding == "ascii"
 
 
-def _lists(element: Element) -> list[str]:
-    return [name for name, kind in element["properties"].items() if _LIST in kind]
+def _declare(elements: dict[str, _Element], words: list[str], byte_order: str) -> None:
+    """Adds what one line of the header declares."""
+    match words:
+        case ["element", name, count] if count.removeprefix("+").isdecimal():
+            if name in elements:
+                raise ValueError("repeats a name")
+            elements[name] = _Element(name, int(count))
+            return
+        case ["element", _, count] if count.startswith("-"):
+            raise ValueError("has a negative count")
+        case ["property", "list", length, item, *rest] if elements and rest:
+            kinds = [length, item]
+        case ["property", kind, *rest] if elements and rest and kind != "list":
+            kinds = [kind]
+        case _:
+            raise ValueError("is malformed")
+    # CloudCompare has written names of several words.
+    element, name = next(reversed(elements.values())), " ".join(rest)
+    if name in element.properties:
+        raise ValueError("repeats a name")
+    for kind, types in zip(kinds, (element.properties, element.lists), strict=False):
+        if kind not in _TYPES:
+            raise ValueError(f"names the unknown type {kind[:40]!r}")
+        types[name] = np.dtype(byte_order + _TYPES[kind])
 
 
-def _skip(file: BinaryIO, name: str, element: Element, is_text: bool) -> None:
+def _skip(file: BinaryIO, element: _Element, is_text: bool) -> None:
     """Passes over an element, or in a binary file over the fewest bytes that it can take."""
-    count = element["length"]
+    name, count = element.name, element.count
     if is_text:
-        complete = sum(1 for _ in itertools.islice(_table.text_lines(file), count)) == count
+        lines = itertools.islice(_table.text_lines(file), min(count, _table.bytes_left(file)))
+        complete = sum(1 for _ in lines) == count
     else:
-        size = 0
-        for key, kind in element["properties"].items():
-            first, _, item = kind.partition(_LIST)
-            size += count * np.dtype(first).itemsize
-            if item and name == "face" and key in ("vertex_indices", "vertex_index"):
-                size += count * 3 * np.dtype(item).itemsize
+        size = count * sum(dtype.itemsize for dtype in element.properties.values())
+        for key, item in element.lists.items():
+            if name == "face" and key in ("vertex_indices", "vertex_index"):
+                size += count * 3 * item.itemsize
         if complete := size <= _table.bytes_left(file):
             file.seek(size, io.SEEK_CUR)
     if not complete:
@@ -122,7 +145,9 @@ def prepare(cloud: PointCloud) -> Callable[[BinaryIO], None]:
         for name, values in cloud.attributes.items()
         for column in split_columns(name, _without_64_bit_integers(name, values))
     ]
-    dtype, columns = _table.lay_out(cloud.positions, ("x", "y", "z"), attributes)
+    # A name in the header is one word.
+    stored = [(_table.stored_name(name, r"\s"), values) for name, values in attributes]
+    dtype, columns = _table.lay_out(cloud.positions, ("x", "y", "z"), stored)
     lines = [
         "ply",
         "format binary_little_endian 1.0",
@@ -130,8 +155,9 @@ def prepare(cloud: PointCloud) -> Callable[[BinaryIO], None]:
         *(f"property {_TYPE_NAMES[dtype[n].str[1:]]} {n}" for n in dtype.names or ()),
         "end_header\n",
     ]
+    notes = _table.renamings([name for name, _ in attributes], dtype)
     return functools.partial(
-        _table.write_rows, header="\n".join(lines), dtype=dtype, columns=columns
+        _table.write_rows, header="\n".join(lines), dtype=dtype, columns=columns, notes=notes
     )
 
 

@@ -1,8 +1,10 @@
 """What PLY and PCD share: a text header, then one row for each point, as text or bytes."""
 
+import contextlib
 import itertools
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
@@ -13,6 +15,7 @@ from tf_flexops.io._values import (
     first_misfit,
     require_distinct,
     require_fit,
+    standard_spelling,
     stored_type,
 )
 from tf_flexops.io.cloud import PointCloud, Source
@@ -86,23 +89,50 @@ def text_rows(file: BinaryIO, dtype: np.dtype, count: int) -> Iterator[np.ndarra
 
 
 def _text_block(file: BinaryIO, dtype: np.dtype, rows: slice, count: int) -> np.ndarray:
+    start = file.tell()
     lines = list(itertools.islice(text_lines(file), rows.stop - rows.start))
     if rows.start + len(lines) < rows.stop:
         raise too_few(count, rows.start + len(lines))
+    with contextlib.suppress(ValueError):
+        return _parse(lines, dtype)
+    texts = standard_spelling(b"".join(lines).decode("latin-1")).split("\n")[: len(lines)]
+    with contextlib.suppress(ValueError):
+        return _parse(texts, dtype)
+    # The search for the first bad line halves the block, so it costs one more reading of it.
+    low, high = 0, len(texts)
+    while True:
+        middle = (low + high + 1) // 2
+        try:
+            _parse(texts[low:middle], dtype)
+            low = middle
+        except ValueError as error:
+            if middle - low == 1:
+                cause = re.sub(r" at row \d+|; use `usecols`.*", "", str(error))
+                number = _line_number(file, start, low)
+                raise ValueError(f"line {number} does not match the header: {cause}") from error
+            high = middle
+
+
+def _parse(lines: list[bytes] | list[str], dtype: np.dtype) -> np.ndarray:
     # Integers pass through float64 where it holds them, since "%f" writes 255 as 255.000000.
     names = dtype.names or ()
     narrow = [n for n in names if dtype[n].base.kind in "iu" and dtype[n].base.itemsize < 8]
     wide = np.dtype([(n, "f8" if n in narrow else dtype[n].base, dtype[n].shape) for n in names])
-    try:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "loadtxt: input contained no data")
         block = np.loadtxt(lines, wide, comments=None, ndmin=1)
-    except ValueError as error:
-        cause = str(error).partition("; use `usecols`")[0]
-        raise ValueError(
-            f"points {rows.start + 1} to {rows.stop} do not match the header: {cause}"
-        ) from error
+    if len(block) != len(lines):
+        raise ValueError("it has no values")
     for name in narrow:
         require_fit(name, block[name], "its type in the header", dtype[name].base)
     return block
+
+
+def _line_number(file: BinaryIO, start: int, index: int) -> int:
+    """The number of the line that is not blank and has `index` others between it and `start`."""
+    file.seek(0)
+    numbers = (n for n, line in enumerate(file, 1) if line.strip() and file.tell() > start)
+    return next(itertools.islice(numbers, index, None))
 
 
 def gather(rows: Iterable[np.ndarray], dtype: np.dtype, count: int, source: Source) -> PointCloud:
@@ -122,6 +152,17 @@ def gather(rows: Iterable[np.ndarray], dtype: np.dtype, count: int, source: Sour
     return PointCloud(positions, attributes, source)
 
 
+def stored_name(name: str, forbidden: str) -> str:
+    """The name with `_` for each character that matches `forbidden` or cannot be printed."""
+    return re.sub(forbidden, "_", "".join(c if c.isprintable() else "_" for c in name))
+
+
+def renamings(names: list[str], dtype: np.dtype) -> list[str]:
+    """A warning for each attribute whose field has another name."""
+    pairs = zip(names, (dtype.names or ())[3:], strict=True)
+    return [f"the attribute {old!r} is written as {new!r}" for old, new in pairs if old != new]
+
+
 def lay_out(
     positions: np.ndarray, axes: tuple[str, ...], attributes: Columns
 ) -> tuple[np.dtype, list[np.ndarray]]:
@@ -129,14 +170,17 @@ def lay_out(
     # Many programs read only float32 coordinates, but map coordinates need float64.
     real = np.dtype("<f4" if first_misfit(positions, np.float32) is None else "<f8")
     fields: list[tuple] = [(axis, real) for axis in axes]
-    for name, values in attributes:
-        # A name in these headers is one word.
-        fields.append((re.sub(r"[^\w.-]", "_", name), stored_type(values), values.shape[1:]))
+    fields += [(name, stored_type(values), values.shape[1:]) for name, values in attributes]
     require_distinct([field[0] for field in fields])
     return np.dtype(fields), [*positions.T, *(values for _, values in attributes)]
 
 
-def write_rows(file: BinaryIO, header: str, dtype: np.dtype, columns: list[np.ndarray]) -> None:
+def write_rows(
+    file: BinaryIO, header: str, dtype: np.dtype, columns: list[np.ndarray], notes: list[str]
+) -> None:
+    """Writes the file, and warns of `notes`, which a mere check of the cloud should not."""
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
     file.write(header.encode())
     for rows in blocks(len(columns[0])):
         block = np.empty(rows.stop - rows.start, dtype)

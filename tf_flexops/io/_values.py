@@ -1,5 +1,6 @@
 """Which values a stored type can hold."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -65,6 +66,14 @@ def split_columns(name: str, values: np.ndarray) -> list[tuple[str, np.ndarray]]
 
 
 def require_distinct(names: list[str]) -> None:
-    for i, name in enumerate(names):
-        if name in names[:i]:
+    seen = set()
+    for name in names:
+        if name in seen:
             raise ValueError(f"two fields have the name {name!r}")
+        seen.add(name)
+
+
+def standard_spelling(text: str) -> str:
+    """Text with Microsoft's `-nan(ind)`, `1.#QNAN` and `1.#INF` as other systems print them."""
+    text = re.sub(r"(?i)nan\((?:ind|snan)\)|\b1\.#(?:IND|[QS]NAN)0*(?:e\+0+)?\b", "nan", text)
+    return re.sub(r"(?i)\b1\.#INF0*(?:e\+0+)?\b", "inf", text)

@@ -11,6 +11,10 @@ class Source:
 
     # The parts that another format has no place for, in words.
     extras: tuple[str, ...] = ()
+    # Those of them that `read` could not keep though they may be the points' values, and the file
+    # that has them, which `write` will not replace.
+    omitted: tuple[str, ...] = ()
+    path: str | None = None
     axes: tuple[str, ...] = ("x", "y", "z")
 
 

@@ -10,23 +10,63 @@ from types import ModuleType
 
 import numpy as np
 
+from tf_flexops.io._text_lines import is_table
 from tf_flexops.io.cloud import PointCloud, Source
 from tf_flexops.io.replacing import checked_target, explained, replacing
 
 PathLike = str | os.PathLike[str]
 
-# A reader has `read(file)`. A writer has `keeps(source)`, `check_classes(codes, source)`, and
-# `prepare(cloud)`, which makes every check and returns a function that writes to an open file.
-_READERS = {".las": "_las", ".laz": "_las", ".ply": "_ply", ".pcd": "_pcd"}
-_WRITERS = {**_READERS, ".las": "_las_writer", ".laz": "_las_writer"}
+
+@dataclasses.dataclass(frozen=True)
+class _Format:
+    """The modules of a format, and the options that tell them which of theirs it is.
+
+    A reader has `read(file)`, or `read(file, columns)` if the format may not name its columns.
+    A writer has `keeps(source)`, `check_classes(codes, source)`, and `prepare(cloud)`, which makes
+    every check and returns a function that writes to an open file.
+    """
+
+    reader: str
+    writer: str | None = None
+    takes_columns: bool = False
+    reading: dict[str, object] = dataclasses.field(default_factory=dict)
+    writing: dict[str, object] = dataclasses.field(default_factory=dict)
+
+
+_FORMATS = {
+    ".las": _Format("_las", "_las_writer"),
+    ".laz": _Format("_las", "_las_writer", writing={"compress": True}),
+    ".ply": _Format("_ply", "_ply"),
+    ".pcd": _Format("_pcd", "_pcd"),
+    ".e57": _Format("_e57"),
+    ".npy": _Format("_numpy", "_numpy", True),
+    ".npz": _Format("_numpy", "_numpy", True, {"archive": True}, {"archive": True}),
+    ".bin": _Format("_kitti", takes_columns=True),
+} | {
+    kind + gz: _Format(
+        "_text",
+        "_text_writer",
+        takes_columns=True,
+        reading={"compressed": bool(gz)},
+        writing={"compressed": bool(gz), "kind": kind},
+    )
+    for gz in ("", ".gz")
+    for kind in (".txt", ".xyz", ".csv", ".pts")
+}
+_READERS = {extension: form.reader for extension, form in _FORMATS.items()}
+_WRITERS = {extension: form.writer for extension, form in _FORMATS.items() if form.writer}
+# Notes and lists have these extensions too.
+_MAYBE_PROSE = (".txt", ".csv", ".txt.gz", ".csv.gz")
 
 
 def read(path: PathLike, *, columns: Sequence[str] | None = None) -> PointCloud:
-    """Reads a LAS, LAZ, COPC, PLY or PCD file, chosen by its extension.
+    """Reads a LAS, LAZ, COPC, PLY, PCD, E57, NumPy, KITTI or text file, chosen by its extension.
 
     Args:
         path: the file.
-        columns: names for a table's columns. Formats that name their own fields ignore them.
+        columns: a name for each column of a text table, a plain array or a .bin file, with x, y
+            and z among them. They override a table's header. Formats that name their own fields
+            ignore them.
 
     Returns:
         Every point, in the file's order, those with NaN coordinates included.
@@ -36,17 +76,23 @@ def read(path: PathLike, *, columns: Sequence[str] | None = None) -> PointCloud:
         ImportError: if the extra `[cli]` is not installed.
     """
     path = Path(path)
+    if columns is not None:
+        columns = _checked_names(columns)
     with explained("read", path), path.open("rb") as file:
         reader = _module(path, _READERS)
         if not file.peek(1):
             raise ValueError("the file is empty")
-        return reader.read(file)
+        form = _FORMATS[_extension(path)]
+        cloud = reader.read(file, *([columns] if form.takes_columns else []), **form.reading)
+    if cloud.source.omitted:
+        cloud.source = dataclasses.replace(cloud.source, path=os.path.realpath(path))
+    return cloud
 
 
 def write(path: PathLike, cloud: PointCloud) -> None:
-    """Writes a LAS, LAZ, PLY or PCD file, chosen by its extension.
+    """Writes a LAS, LAZ, PLY, PCD, NumPy or text file, chosen by its extension.
 
-    A cloud that was read from the same format keeps its header. The file appears only once it
+    A LAS or PCD cloud keeps its header in the same format. The file appears only once it
     is complete, so a failure leaves an existing one as it was. What the format has no place for
     and is not a point's value, such as a coordinate system in PLY, is left out with a warning.
 
@@ -61,6 +107,7 @@ def write(path: PathLike, cloud: PointCloud) -> None:
     with explained("write", path):
         writer = _module(path, _WRITERS)
         target = checked_target(path)
+        _require_no_loss(target, cloud.source)
         # Making the cloud anew checks what was assigned to it since.
         save = writer.prepare(dataclasses.replace(cloud), **_options(path))
         if cloud.source.extras and not writer.keeps(cloud.source):
@@ -86,12 +133,13 @@ def check_writable(
     path = Path(path)
     with explained("write", path):
         writer = _module(path, _WRITERS)
-        checked_target(path)
+        target = checked_target(path)
         if classes is not None:
             writer.check_classes(
                 np.array(list(classes)), Source() if cloud is None else cloud.source
             )
         if cloud is not None:
+            _require_no_loss(target, cloud.source)
             attributes = dict(cloud.attributes)
             if classes is not None:
                 attributes.pop("classification", None)
@@ -99,20 +147,60 @@ def check_writable(
 
 
 def is_cloud(path: PathLike) -> bool:
-    """Whether a file in a folder should be taken for a point cloud."""
-    return Path(path).suffix.lower() in _READERS
+    """Whether a file in a folder should be taken for a point cloud.
+
+    It must have an extension that `read` knows, and a .txt or .csv must not be prose. A file that
+    is damaged counts, so that reading it reports the damage.
+    """
+    path = Path(path)
+    extension = _extension(path)
+    # macOS puts a "._" file of metadata beside each file that it copies to another system.
+    if extension not in _READERS or path.name.startswith("._") or path.is_dir():
+        return False
+    if extension not in _MAYBE_PROSE:
+        return True
+    try:
+        with path.open("rb") as file:
+            return is_table(file, compressed=extension.endswith(".gz"))
+    except (ValueError, OSError):
+        return True
 
 
 def result_name(path: PathLike) -> str:
     """The name of a classified copy: the file's own, or a PLY's if its format is only read."""
     path = Path(path)
-    return path.name if path.suffix.lower() in _WRITERS else f"{path.stem}.ply"
+    return path.name if _extension(path) in _WRITERS else f"{path.stem}.ply"
+
+
+def _require_no_loss(target: Path, source: Source) -> None:
+    if source.path == str(target):
+        lost = " and ".join(source.omitted)
+        raise ValueError(f"replacing it would lose {lost}; write to another file")
+
+
+def _checked_names(columns: Sequence[str]) -> list[str]:
+    names = list(columns)
+    if isinstance(columns, str) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"columns must be a list of names, got {columns!r}")
+    if len(names) < 3 or not all(names):
+        raise ValueError(f"columns must be x, y, z and any others, none empty, got {names}")
+    return names
+
+
+def _extension(path: Path) -> str:
+    suffix = path.suffix.lower()
+    return Path(path.stem).suffix.lower() + suffix if suffix == ".gz" else suffix
 
 
 def _module(path: Path, modules: dict[str, str]) -> ModuleType:
-    suffix = path.suffix.lower()
+    suffix = _extension(path)
     if suffix not in modules:
-        raise ValueError(f"the extension must be one of {', '.join(modules)}, got {suffix!r}")
+        known = ", ".join(extension for extension in modules if not extension.endswith(".gz"))
+        only_read = ", which is only read" if suffix in _READERS else ""
+        raise ValueError(
+            f"the extension must be one of {known} (the last four also with .gz), "
+            f"got {suffix!r}{only_read}"
+        )
     try:
         return importlib.import_module(f"tf_flexops.io.{modules[suffix]}")
     except ImportError as error:
@@ -121,5 +209,5 @@ def _module(path: Path, modules: dict[str, str]) -> ModuleType:
         ) from error
 
 
-def _options(path: Path) -> dict[str, bool]:
-    return {"compress": True} if path.suffix.lower() == ".laz" else {}
+def _options(path: Path) -> dict[str, object]:
+    return _FORMATS[_extension(path)].writing

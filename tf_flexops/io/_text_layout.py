@@ -1,0 +1,170 @@
+"""What the top of a text table says: its separator, its columns and where its rows start."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tf_flexops.io import _columns
+from tf_flexops.io import _text_lines as text
+from tf_flexops.io._columns import HOW_TO_NAME
+
+MOST_TITLE_LINES = 1_000
+MOST_TITLE_CHARACTERS = 1_000_000
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str | None
+    # One for each cell of a row. Those from `named` on only follow a separator at the row's end.
+    names: list[str]
+    named: int
+    header: str | None
+    # The numbers of the first line that is a count or a row, and of the first that is a row.
+    start: int
+    first_row: int
+    has_title: bool
+
+    @property
+    def is_unnamed(self) -> bool:
+        return self.names == _columns.numbered(len(self.names))
+
+
+def find_layout(lines: Iterator[Line], columns: Sequence[str] | None) -> Layout:
+    top = _top(lines)
+    header, row = _header_and_row(top)
+    above = [line for line in top if row is None or line.number < row.number]
+    counts = [line for line in above if text.is_count(line.text)]
+    titles = [line for line in above if line is not header and line not in counts]
+    if row is None:
+        return _without_rows(top, header, counts, columns)
+
+    separator = _separator(row.text)
+    values = text.cells(row.text, separator)
+    width, filled = len(values), len(text.header_names(row.text, separator))
+    _columns.require_few_columns(width, f"line {row.number}")
+    if width < 3:
+        raise ValueError(
+            f"line {row.number} has {width} of the 3 values that a point needs: {row.text[:80]!r}"
+        )
+    if header is None:
+        _require_only_titles(titles, separator, filled, row, named=columns is not None)
+    if columns is not None:
+        names = list(columns)
+        if not filled <= len(names) <= width:
+            raise _columns.count_mismatch(names, filled, f"line {row.number}")
+    elif header is not None:
+        names = _names(header, separator, range(filled, width + 1), row)
+    else:
+        names = _columns.numbered(max(filled, 3))
+    named = len(names)
+    names = [name or f"column_{i}" for i, name in enumerate(names + [""] * (width - named), 1)]
+    start = min(line.number for line in [row, *counts])
+    return Layout(
+        separator, names, named, header.text if header else None, start, row.number, bool(titles)
+    )
+
+
+def _top(lines: Iterator[Line]) -> list[Line]:
+    """The lines that are not blank, up to the first that is surely a row, or up to the limits."""
+    top: list[Line] = []
+    size = 0
+    for line in itertools.islice(lines, MOST_TITLE_LINES + 1):
+        if line.text.strip(text.FILLER):
+            top.append(line)
+            if _is_row(line) and text.starts_with_number(line.text):
+                return top
+        if (size := size + len(line.text)) > MOST_TITLE_CHARACTERS:
+            break
+    # Rows that start with a word are refused later, with a better message.
+    if next(lines, None) is not None and not any(map(_is_row, top)):
+        raise ValueError(
+            f"no row of numbers comes within the limit of {MOST_TITLE_LINES:,} lines or "
+            f"{MOST_TITLE_CHARACTERS:,} characters"
+        )
+    return top
+
+
+def _is_row(line: Line) -> bool:
+    return text.is_row(line.text) and not (text.is_count(line.text) or text.is_header(line.text))
+
+
+def _header_and_row(top: list[Line]) -> tuple[Line | None, Line | None]:
+    """The line that names the coordinates, and the first that has to be a row."""
+    headers = [line for line in top if text.is_header(line.text)]
+    if not headers:
+        return None, next(filter(_is_row, top), None)
+    header = ([line for line in headers if not text.is_comment(line.text)] or headers)[-1]
+    below = [line for line in top if line.number > header.number]
+    rows = (n for n in below if not (text.is_comment(n.text) or text.is_count(n.text)))
+    return header, next(rows, None)
+
+
+def _without_rows(
+    top: list[Line], header: Line | None, counts: list[Line], columns: Sequence[str] | None
+) -> Layout:
+    if header is None and not counts:
+        raise ValueError("the file has no row of numbers")
+    names = _columns.numbered(3)
+    if columns is not None:
+        names = list(columns)
+    elif header is not None:
+        splits = (text.header_names(header.text, separator) for separator in text.SEPARATORS)
+        names = next(names for names in splits if all(_columns.axis_candidates(names)))
+        _columns.require_few_columns(len(names), f"line {header.number}")
+        names = [name or f"column_{i}" for i, name in enumerate(names, 1)]
+    end = top[-1].number + 1
+    start = counts[0].number if counts else end
+    return Layout(None, names, len(names), header.text if header else None, start, end, False)
+
+
+def _separator(row: str) -> str | None:
+    """The separator that gives the most numbers, or in a row of words the most cells."""
+
+    def merit(separator: str | None) -> tuple[bool, int, int]:
+        # Tabs that only come in runs align the columns, and mark no empty cells.
+        if separator == "\t" and not re.search(r"\S *\t *\S", row):
+            return False, 0, 0
+        cells = text.cells(row, separator)
+        numbers = sum(text.is_number(cell) or text.is_grouped(cell) for cell in cells)
+        # Where another separator gives a point, spaces are within its cells, as in "1 234".
+        return separator is not None and numbers >= 3, numbers, 0 if numbers else len(cells)
+
+    return max(text.SEPARATORS, key=merit)
+
+
+def _names(header: Line, separator: str | None, widths: range, row: Line) -> list[str]:
+    """The header's names. One that was added by hand may not use the separator of the rows."""
+    splits = [text.header_names(header.text, s) for s in (separator, *text.SEPARATORS)]
+    splits = [names for names in splits if all(_columns.axis_candidates(names))]
+    if len(splits[0]) not in widths:
+        raise ValueError(
+            f"line {header.number} names {len(splits[0])} columns ({_columns.shown(splits[0])}), "
+            f"but line {row.number} has {widths[0]} values; correct it, or {HOW_TO_NAME}"
+        )
+    return splits[0]
+
+
+def _require_only_titles(
+    titles: list[Line], separator: str | None, width: int, row: Line, named: bool
+) -> None:
+    """Raises if a line above a table with no header may be a bad row, or name other columns."""
+    for line in titles:
+        names = text.header_names(line.text, separator)
+        fits = len(names) == width and not text.is_comment(line.text)
+        if fits and any(map(text.is_number, names)):
+            raise ValueError(
+                f"line {line.number} may be a title or a bad row: {line.text[:80]!r}; "
+                "correct it, or start it with #"
+            )
+        if not named and (fits or (line is titles[-1] and text.is_header(line.text, axes=2))):
+            raise ValueError(
+                f"line {line.number} may name the columns of line {row.number}, but it lacks x, y "
+                f"or z: {line.text[:80]!r}; {HOW_TO_NAME}"
+            )
