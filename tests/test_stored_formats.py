@@ -1,5 +1,8 @@
 """What saved models depend on. These tables may be added to, but never changed."""
 
+import shutil
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from tensorflow.python.framework import op_def_registry
 import tf_flexops as fx
 from tests.helpers import ROOT
 from tests.layer_cases import LAYER_CASES, apply
+from tf_flexops.segmentation import course, fitting
 
 CONV = "features:T positions:P query_positions:P neighbors:int32"
 LISTS = "neighbors:int32 neighbor_splits:int64"
@@ -164,3 +168,27 @@ def test_a_released_model_gives_the_logits_that_it_gave(name, tolerance):
     *inputs, logits = np.load(ROOT / "tests" / "stored" / f"{name}.npz").values()
     model = keras.saving.load_model(ROOT / "tests" / "stored" / f"{name}.keras")
     np.testing.assert_allclose(model(inputs), logits, atol=tolerance)
+
+
+def train_as_stored(out, **options):
+    """The run that was stopped after 3 steps to give run-0.2.checkpoint, with widths of (8,)."""
+    x, y = np.divmod(np.arange(900), 30)
+    roof = (x > 15) & (y > 10)
+    attributes = {"classification": np.where(roof, 6, 2), "intensity": x * y % 7}
+    cloud = fx.io.PointCloud(np.column_stack([x / 2, y / 2, 4 * roof]), attributes)
+    return fx.segmentation.train(cloud, out, steps=5, verbose=False, **options)
+
+
+def test_a_run_goes_on_from_a_released_checkpoint(tmp_path, monkeypatch):
+    stored = shutil.copy(ROOT / "tests/stored/run-0.2.checkpoint", tmp_path / "m.checkpoint")
+    with np.load(stored) as archive:
+        arrays = [archive[f"arr_{index}"] for index in range(len(archive) - 1)]
+    rates = []
+    monkeypatch.setattr(course, "VoxelSegmenter", partial(course.VoxelSegmenter, widths=(8,)))
+    monkeypatch.setattr(course.Course, "validate", lambda _: 0.5)
+    monkeypatch.setattr(fitting, "training_step", lambda *_: lambda _, r: rates.append(r) or 0)
+    weights = train_as_stored(tmp_path / "m.keras", resume=True).segmenter.get_weights()
+    assert len(rates) == 2
+    # No step changed anything, so the model has the stored averages, which come last.
+    for weight, average in zip(weights, arrays[-len(weights) :], strict=True):
+        np.testing.assert_array_equal(weight, average)
