@@ -87,6 +87,7 @@ def test_each_way_of_saving_gives_the_same_cloud(load, habit):
         "X (m),Y (m),Z[m],label",
         "Easting,Northing,Elevation,label",
         "Origin 100 200 0\nx,y,z,label",
+        "Points as x y z\nfrom Ann\nx,y,z,label",
         "x,y,z,label\n# x y z are in metres",
     ],
 )
@@ -189,6 +190,19 @@ def test_joined_files_and_pts_with_several_scans(load):
     assert load("1\n1 2 3\n0\n2\n4 5 6\n7 8 9\n", "a.pts").positions[:, 0].tolist() == [1, 4, 7]
 
 
+@pytest.mark.filterwarnings("ignore:.*is left out")
+@pytest.mark.parametrize("words", [1, 5])
+def test_joined_files_whose_rows_start_with_words(load, words):
+    header = "".join(f"word{i}," for i in range(words)) + "x,y,z\n"
+    row = "oak," * words + "1,2,3\n"
+    assert len(load(header + row + header + 1200 * row)) == 1201
+
+
+@pytest.mark.parametrize("row", ["512,125 403,25 7", "512.125 403.25\t7", "512.125\t403.25 7"])
+def test_rows_that_another_separator_would_split_too(load, row):
+    assert load(row).positions.tolist() == [[512.125, 403.25, 7]]
+
+
 def test_a_column_of_words_is_left_out_but_never_overwritten(load, tmp_path):
     with pytest.warns(UserWarning, match="is left out") as caught:
         cloud = load('id,x,y,z,note,n\n#1,1.5,2,3,,7\nP2,4,5,6,"oak, 2,5 m",8\n')
@@ -215,7 +229,8 @@ def test_colours_get_the_type_that_viewers_expect(load):
         (lambda: "1 " * 2001, "2,001 columns, and the limit is 2,000"),
         (lambda: "A title\n" * 1001 + "1 2 3\n", "limit of 1,000 lines"),
         (lambda: ("title" * 10_000 + "\n") * 30 + "1 2 3\n", "1,000,000 characters"),
-        (lambda: "1 2 3\n" + "\n" * 12_000_000, "10,000,000 characters between two rows"),
+        (lambda: "1 2 3\n" + (" " * 99 + "\n") * 120_000, "limit of 10,000,000 characters"),
+        (lambda: "1 2 3\n" + "#\n" * 100_002, "limit of 100,000 lines"),
     ],
 )
 def test_limits(tmp_path, suffix, text, cause):

@@ -16,8 +16,9 @@ from tf_flexops.io._text_marks import DecimalMarks
 from tf_flexops.io._values import first_misfit
 from tf_flexops.io.cloud import PointCloud, Source
 
-# A spreadsheet may end with a million empty rows.
-LONGEST_GAP = 10_000_000
+# How far the other lines may outweigh the rows. A spreadsheet may end with a million empty rows.
+MOST_SKIPPED_CHARACTERS = 10_000_000
+MOST_COMMENTS = 100_000
 
 # A quick test that passes every line that is blank, a count, a comment or a header.
 _UNUSUAL = re.compile(rf"[{text.FILLER}]*(?:$|\d+[{text.FILLER}]*$|[^-+.\d{text.FILLER}])")
@@ -53,21 +54,23 @@ class _Table:
         self.words: dict[int, Line] = {}
         self.numeric = np.zeros(len(layout.names), bool)
         self.rows = 0
-        self.gap = 0
+        self.skipped = 0
+        self.comments = 0
         # The last line that gave a count, and the number of rows that came before it.
         self.count: tuple[Line, int] | None = None
 
     def add(self, first: int, block: list[str]) -> None:
         numbers, lines = self._rows_among(first, block)
-        self.gap = 0 if lines else self.gap + len(block) + sum(map(len, block))
-        if self.gap > LONGEST_GAP:
+        size = len(lines) + sum(map(len, lines))
+        self.skipped += len(block) + sum(map(len, block)) - 2 * size
+        if self.skipped > MOST_SKIPPED_CHARACTERS:
             raise ValueError(
-                f"blank lines and comments up to line {first} pass the limit of "
-                f"{LONGEST_GAP:,} characters between two rows"
+                f"by line {first}, blank lines and comments pass the limit of "
+                f"{MOST_SKIPPED_CHARACTERS:,} characters more than the rows have"
             )
         if not lines:
             return
-        if (values := self._parse(lines)) is None:
+        if self.words or (values := self._parse(lines)) is None:
             lines = list(map(self._tidied, numbers, lines))
             if (values := self._parse(lines)) is None:
                 raise ValueError(f"lines {numbers[0]} to {numbers[-1]} are not rows of numbers")
@@ -105,21 +108,35 @@ class _Table:
         return kept, [block[number - first] for number in kept]
 
     def _is_row(self, number: int, line: str, rows: int) -> bool:
+        if not line.strip(text.FILLER):
+            return False
+        if not self._is_note(number, line, rows):
+            return True
+        self.comments += 1
+        if self.comments > MOST_COMMENTS + rows:
+            raise ValueError(
+                f"by line {number}, comments pass the limit of {MOST_COMMENTS:,} lines more than "
+                "there are rows"
+            )
+        return False
+
+    def _is_note(self, number: int, line: str, rows: int) -> bool:
+        """Whether a line is a title, a header, a comment or a count, which is then checked."""
         # Files that were joined repeat their header.
-        if not line.strip(text.FILLER) or line.lstrip("\ufeff") == self.layout.header:
-            return False
+        if line.lstrip("\ufeff") == self.layout.header:
+            return True
         if number < self.layout.first_row and not text.is_count(line):
-            return False
+            return True
         if text.is_comment(line):
             if text.is_header(line):
                 raise ValueError(f"line {number} names the columns anew: {line[:80]!r}")
             self.has_comments = True
-            return False
+            return True
         if text.is_count(line) and (self.count is not None or not rows):
             self._check_count(rows)
             self.count = Line(number, line), rows
-            return False
-        return True
+            return True
+        return False
 
     def _check_count(self, rows: int) -> None:
         if self.count is None:
@@ -133,9 +150,12 @@ class _Table:
 
     def _parse(self, lines: list[str]) -> np.ndarray | None:
         separator = self.layout.separator
-        plain = lines
-        if separator != "," and "," in (joined := "\n".join(lines)):
-            plain = joined.replace(",", ".").split("\n")
+        joined = "\n".join(lines) + "\n"
+        if separator != ",":
+            joined = joined.replace(",", ".")
+        if separator is not None:
+            joined = joined.replace(f"{separator}\n", f"{separator}nan\n")
+        plain = joined.split("\n")[:-1]
         # NumPy's own conversion is several times faster than ours, but knows fewer spellings.
         for converter in (None, text.number):
             with contextlib.suppress(ValueError):

@@ -82,8 +82,8 @@ def _top(lines: Iterator[Line]) -> list[Line]:
                 return top
         if (size := size + len(line.text)) > MOST_TITLE_CHARACTERS:
             break
-    # Rows that start with a word are refused later, with a better message.
-    if next(lines, None) is not None and not any(map(_is_row, top)):
+    # The rows may start with a word, such as a point's name.
+    if next(lines, None) is not None and _header_and_row(top)[1] is None:
         raise ValueError(
             f"no row of numbers comes within the limit of {MOST_TITLE_LINES:,} lines or "
             f"{MOST_TITLE_CHARACTERS:,} characters"
@@ -100,10 +100,16 @@ def _header_and_row(top: list[Line]) -> tuple[Line | None, Line | None]:
     headers = [line for line in top if text.is_header(line.text)]
     if not headers:
         return None, next(filter(_is_row, top), None)
-    header = ([line for line in headers if not text.is_comment(line.text)] or headers)[-1]
-    below = [line for line in top if line.number > header.number]
-    rows = (n for n in below if not (text.is_comment(n.text) or text.is_count(n.text)))
-    return header, next(rows, None)
+    candidates = [line for line in headers if not text.is_comment(line.text)] or headers
+    body = [n for n in top if not (text.is_comment(n.text) or text.is_count(n.text))]
+    # A title may mention x, y and z too, and joined files repeat their header further down.
+    for header in candidates:
+        row = next((line for line in body if line.number > header.number), None)
+        if row is not None and _is_row(row):
+            return [line for line in candidates if line.number < row.number][-1], row
+    # The line below the header is a row whatever it holds, and a repetition is no new header.
+    header = next(line for line in candidates if line.text == candidates[-1].text)
+    return header, next((line for line in body if line.number > header.number), None)
 
 
 def _without_rows(
@@ -128,15 +134,28 @@ def _separator(row: str) -> str | None:
     """The separator that gives the most numbers, or in a row of words the most cells."""
 
     def merit(separator: str | None) -> tuple[bool, int, int]:
-        # Tabs that only come in runs align the columns, and mark no empty cells.
-        if separator == "\t" and not re.search(r"\S *\t *\S", row):
-            return False, 0, 0
         cells = text.cells(row, separator)
-        numbers = sum(text.is_number(cell) or text.is_grouped(cell) for cell in cells)
+        # Tabs only align the columns if they all come in runs, or if spaces part numbers too.
+        if separator == "\t" and (
+            not re.search(r"\S *\t *\S", row) or any(map(_is_several, cells))
+        ):
+            return False, 0, 0
+        numbers = sum(map(text.is_number, cells))
+        # Between commas, "125 403" is likelier the end of one number and the start of the next.
+        numbers += sum(
+            text.is_grouped(cell) and not text.is_number(cell)
+            for cell in cells
+            if separator != "," or " " not in cell
+        )
         # Where another separator gives a point, spaces are within its cells, as in "1 234".
         return separator is not None and numbers >= 3, numbers, 0 if numbers else len(cells)
 
     return max(text.SEPARATORS, key=merit)
+
+
+def _is_several(cell: str) -> bool:
+    words = cell.split()
+    return len(words) > 1 and all(map(text.is_number, words)) and not text.is_grouped(cell)
 
 
 def _names(header: Line, separator: str | None, widths: range, row: Line) -> list[str]:
