@@ -4,6 +4,7 @@ This stands outside the package so that `--help` need not wait for TensorFlow: i
 `tf_flexops` must load it, to register the ops and layers of saved models.
 """
 
+import contextlib
 import math
 import os
 import re
@@ -96,8 +97,8 @@ def _model_and_files(words: tuple[str, ...]) -> tuple[Path | None, list[Path]]:
     """A first word that ends in .keras is the model."""
     has_model = words[0].endswith(".keras") or words[0] == _BUILTIN
     if has_model and len(words) == 1:
-        raise click.UsageError(f"Missing argument 'FILE' after the model {words[0]}.")
-    files = [_INPUT.convert(word, None, None) for word in words[has_model:]]
+        raise click.UsageError(f"Missing argument 'INPUT' after the model {words[0]}.")
+    files = [_INPUTS.convert(word, None, None) for word in words[has_model:]]
     return _model(None, None, words[0]) if has_model else None, files
 
 
@@ -133,10 +134,33 @@ _tile_points = click.option(
 )
 
 
+def _survey_options(command: Any) -> Any:
+    options = [
+        click.option(
+            "--separate", is_flag=True, help="Label each file without looking at those around it."
+        ),
+        click.option(
+            "--workers",
+            type=click.IntRange(min=1),
+            metavar="N",
+            help="Share the files among this many processes on this machine.",
+        ),
+        click.option(
+            "--scheduler", metavar="ADDRESS", help="Share the files among a Dask cluster's workers."
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(_VERSION, prog_name="flexops")
 def flexops() -> None:
-    """Classifies point clouds (LAS, LAZ, PLY, PCD), with the built-in model or with your own."""
+    """Classifies point clouds, with the built-in model or with your own.
+
+    An INPUT is a LAS, LAZ, PLY, PCD, E57, NumPy, KITTI or text file, or a folder of them.
+    """
 
 
 @flexops.command()
@@ -212,26 +236,30 @@ def train(minutes: float, **arguments: Any) -> None:
 
 
 @flexops.command()
-@click.argument("words", nargs=-1, required=True, metavar="[MODEL.keras] FILE")
-@click.option("--out", type=_OUTPUT, required=True, help="FILE, with the new classification.")
-@click.option("--plot", type=_OUTPUT, metavar="PNG", help="A picture of the result.")
+@click.argument("words", nargs=-1, required=True, metavar="[MODEL.keras] INPUT...")
+@click.option(
+    "--out",
+    type=click.Path(),
+    required=True,
+    metavar="FILE|FOLDER",
+    help="The classified copy of one file, or a folder for those of several.",
+)
+@click.option("--overwrite", is_flag=True, help="Redo the results that are in the folder already.")
+@click.option("--plot", type=_OUTPUT, metavar="PNG", help="A picture of one file's result.")
 @click.option("--keep", callback=_codes, metavar="9,17", help="Classes to leave as they are.")
 @click.option("--confidence", is_flag=True, help="Add the attribute confidence, from 0 to 1.")
 @_units
 @_columns
 @_tile_points
+@_survey_options
 def predict(words: tuple[str, ...], keep: tuple[int, ...] | None, **arguments: Any) -> None:
-    """Classify every point of a file. Without a model, the built-in one does."""
-    model, (file, *others) = _model_and_files(words)
-    if others:
-        raise click.UsageError(
-            f"Got the extra argument {others[0]}: give one file, after a model that ends in .keras."
-        )
-    _commands().predict(model, file, keep=keep or (), **arguments)
+    """Classify every point of files and folders. Without a model, the built-in one does."""
+    model, files = _model_and_files(words)
+    _commands().predict(model, files, keep=keep or (), **arguments)
 
 
 @flexops.command()
-@click.argument("words", nargs=-1, required=True, metavar="[MODEL.keras] FILE...")
+@click.argument("words", nargs=-1, required=True, metavar="[MODEL.keras] INPUT...")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 @click.option("--plot", type=_OUTPUT, metavar="PNG", help="Draw truth, prediction and errors.")
 @_map("Renames the true and the predicted classes.")
@@ -239,6 +267,7 @@ def predict(words: tuple[str, ...], keep: tuple[int, ...] | None, **arguments: A
 @_units
 @_columns
 @_tile_points
+@_survey_options
 def evaluate(words: tuple[str, ...], **arguments: Any) -> None:
     """Score a model on classified files. Without a model, the built-in one is scored."""
     model, files = _model_and_files(words)
@@ -263,7 +292,8 @@ def info(**arguments: Any) -> None:
 
 
 def _say(kind: str, message: object) -> None:
-    click.echo(f"{kind}: {' '.join(str(message).split())}", err=True)
+    with contextlib.suppress(OSError):  # the work goes on when its terminal is gone
+        click.echo(f"{kind}: {' '.join(str(message).split())}", err=True)
 
 
 def run() -> int:
@@ -283,7 +313,9 @@ def run() -> int:
     except click.Abort:
         return 130
     except (ValueError, OSError, ImportError) as error:
-        _say("error", error)
+        for cause in getattr(error, "failures", {}).values():
+            _say("error", cause)
+        _say("error", getattr(error, "summary", error))
         return 1
 
 

@@ -17,6 +17,7 @@ import tf_flexops as fx
 from tf_flexops import segmentation
 from tf_flexops.cli import tables
 from tf_flexops.io.replacing import explained
+from tf_flexops.io.streaming import is_las
 from tf_flexops.segmentation import devices
 
 _INTERRUPTED = 130  # as a shell reports Ctrl-C
@@ -41,19 +42,28 @@ def train(
         sys.exit(_INTERRUPTED)
 
 
-def predict(model: Path | None, file: Path, out: Path, **options: Any) -> None:
-    segmentation.predict(file, out, model, verbose=True, **options)
+def predict(model: Path | None, files: Sequence[Path], out: str, **options: Any) -> None:
+    segmentation.predict(files, out, model, verbose=True, **options)
 
 
 def evaluate(model: Path | None, files: Sequence[Path], as_json: bool, **options: Any) -> None:
-    report = segmentation.evaluate(files, model, **options)
+    try:
+        report = segmentation.evaluate(files, model, **options)
+    except segmentation.FilesFailed as error:
+        if error.result:
+            _show(error.result, model, as_json, options.get("plot"))
+        raise
+    _show(report, model, as_json, options.get("plot"))
+
+
+def _show(report: dict[str, Any], model: Path | None, as_json: bool, plot: Path | None) -> None:
     if as_json:
         print(json.dumps(report))
         return
-    all_las = all(path.suffix.lower() in (".las", ".laz") for path in files)
+    all_las = all(is_las(Path(file["file"])) for file in report["files"])
     print(tables.scores(report, is_asprs=all_las or model is None))
-    if options.get("plot"):
-        print(f"Drew {options['plot']}.")
+    if plot:
+        print(f"Drew {plot}.")
 
 
 def export(model: Path | None, folder: Path) -> None:

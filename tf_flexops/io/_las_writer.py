@@ -1,9 +1,11 @@
 """Writing LAS and LAZ, through laspy and lazrs."""
 
+import contextlib
 import copy
 import functools
-from collections.abc import Callable
-from typing import BinaryIO
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO
 
 import laspy
 import numpy as np
@@ -12,7 +14,8 @@ from laspy.point import dims
 from laspy.vlrs.known import ExtraBytesStruct, ExtraBytesVlr
 
 from tf_flexops.io import _las_records
-from tf_flexops.io._las import AXES, LasSource, is_scaled, stored_values
+from tf_flexops.io._las import AXES, LasSource, is_scaled, laz_backend, stored_values
+from tf_flexops.io._las_fields import standardized
 from tf_flexops.io._las_records import EXTRA_BYTES, Record
 from tf_flexops.io._values import (
     blocks,
@@ -42,12 +45,16 @@ def check_classes(codes: np.ndarray, source: Source) -> None:
     _check_field(header.point_format, "classification", codes)
 
 
-def prepare(cloud: PointCloud, compress: bool = False) -> Callable[[BinaryIO], None]:
+def prepare(
+    cloud: PointCloud, compress: bool = False, more: Iterable[PointCloud] = ()
+) -> Callable[[BinaryIO], None]:
+    """`more` are the further parts of the LAS file that `cloud` is the start of."""
     source = cloud.source
     corners = _corners(cloud.positions)
     if isinstance(source, LasSource):
         header, vlrs, evlrs = _copy_header(source.header), source.vlrs, source.evlrs
     else:
+        cloud = PointCloud(cloud.positions, standardized(cloud.attributes, len(cloud)))
         header, vlrs, evlrs = _new_header(cloud, corners), [], []
     if len(cloud) and not _reaches(corners, header.scales, header.offsets):
         raise ValueError(
@@ -55,16 +62,28 @@ def prepare(cloud: PointCloud, compress: bool = False) -> Callable[[BinaryIO], N
             f"32 bits at the scales {header.scales.tolist()} and offsets {header.offsets.tolist()}"
         )
     attributes, vlrs = _fit_fields(header, cloud.attributes, vlrs)
-    for name, values in attributes.items():
-        _check_field(header.point_format, name, values)
-    # With lazrs 0.8, such points come back with other values in their waveform fields.
-    channels = attributes.get("scanner_channel", np.zeros(0))
-    if compress and header.point_format.id in _WAVEFORM and np.any(channels != channels[:1]):
-        raise ValueError("waveforms of several scanner channels cannot be compressed; use .las")
-    cloud = PointCloud(cloud.positions, attributes)
-    return functools.partial(
-        _write, cloud=cloud, header=header, vlrs=vlrs, evlrs=evlrs, compress=compress
+    parts = _checked(
+        itertools.chain([PointCloud(cloud.positions, attributes)], more), header, compress
     )
+    parts = itertools.chain([next(parts)], parts)  # the first is checked now
+    return functools.partial(
+        _write, parts=parts, header=header, vlrs=vlrs, evlrs=evlrs, compress=compress
+    )
+
+
+def _checked(
+    parts: Iterable[PointCloud], header: laspy.LasHeader, compress: bool
+) -> Iterator[PointCloud]:
+    channels: set[int] = set()
+    for part in parts:
+        for name, values in part.attributes.items():
+            _check_field(header.point_format, name, values)
+        # With lazrs 0.8, such points come back with other values in their waveform fields.
+        if compress and header.point_format.id in _WAVEFORM:
+            channels.update(np.unique(part.attributes.get("scanner_channel", ())))
+        if len(channels) > 1:
+            raise ValueError("waveforms of several scanner channels cannot be compressed; use .las")
+        yield part
 
 
 def _corners(positions: np.ndarray) -> np.ndarray:
@@ -193,26 +212,56 @@ def _check_field(point_format: laspy.PointFormat, name: str, values: np.ndarray)
 
 def _write(
     file: BinaryIO,
-    cloud: PointCloud,
+    parts: Iterable[PointCloud],
     header: laspy.LasHeader,
     vlrs: list[Record],
     evlrs: list[Record],
     compress: bool,
 ) -> None:
     header.vlrs[:] = _las_records.placeholders(vlrs)
-    # With "ignore", laspy passes on header text that is not ASCII as the bytes that it read.
-    writer = laspy.LasWriter(file, header, compress, closefd=False, encoding_errors="ignore")
-    for rows in blocks(len(cloud)):
-        points = laspy.PackedPointRecord.zeros(rows.stop - rows.start, header.point_format)
-        steps = _steps(cloud.positions[rows], header.scales, header.offsets)
-        for i, axis in enumerate(AXES):
-            points.array[axis] = steps[:, i]
-        for name, values in cloud.attributes.items():
-            field = header.point_format.dimension_by_name(name)
-            dtype = field.dtype or np.dtype(np.uint8)
-            stored_values(points, field)[:] = _unscale(field, values[rows]).astype(dtype.base)
-        writer.write_points(points)
-    if header.version.minor >= 4:
-        writer.write_evlrs(_las_records.placeholders(evlrs))
-    writer.close()
+    with _Watched(file) as watched:
+        # With "ignore", laspy passes on header text that is not ASCII as the bytes that it read.
+        writer = laspy.LasWriter(
+            watched, header, compress, laz_backend(), closefd=False, encoding_errors="ignore"
+        )
+        for part in parts:
+            for rows in blocks(len(part)):
+                writer.write_points(_packed(part, rows, header))
+        if header.version.minor >= 4:
+            writer.write_evlrs(_las_records.placeholders(evlrs))
+        writer.close()
     _las_records.fill_in(file, writer.header, vlrs, evlrs)
+
+
+def _packed(cloud: PointCloud, rows: slice, header: laspy.LasHeader) -> laspy.PackedPointRecord:
+    points = laspy.PackedPointRecord.zeros(rows.stop - rows.start, header.point_format)
+    steps = _steps(cloud.positions[rows], header.scales, header.offsets)
+    for i, axis in enumerate(AXES):
+        points.array[axis] = steps[:, i]
+    for name, values in cloud.attributes.items():
+        field = header.point_format.dimension_by_name(name)
+        dtype = field.dtype or np.dtype(np.uint8)
+        stored_values(points, field)[:] = _unscale(field, values[rows]).astype(dtype.base)
+    return points
+
+
+class _Watched(contextlib.AbstractContextManager["_Watched"]):
+    """Raises a file's own error, such as a full disk, where lazrs says only that a call failed."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._error: BaseException | None = None
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return functools.partial(self._call, getattr(self._file, name))
+
+    def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return method(*arguments)
+        except BaseException as error:
+            self._error = error
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        if self._error:
+            raise self._error

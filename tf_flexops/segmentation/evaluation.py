@@ -1,16 +1,21 @@
 """Scores a model on classified files."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tf_flexops.io.files import PathLike
 from tf_flexops.segmentation import devices, storage
+from tf_flexops.segmentation.batch import FilesFailed, check_engine, engine_for, over_survey
+from tf_flexops.segmentation.inputs import expand
 from tf_flexops.segmentation.labelling import Job
-from tf_flexops.segmentation.scans import LABEL, Scan, listed
+from tf_flexops.segmentation.scanfiles import FileLabeller, Options
+from tf_flexops.segmentation.scans import LABEL, Input, name_of
 from tf_flexops.segmentation.scores import Confusion
 from tf_flexops.segmentation.targets import ClassMap, check_map
+from tf_flexops.segmentation.thinning import Thinned
 from tf_flexops.segmentation.tiles import TILE_POINTS
 
 _MOST_DRAWN = 6
@@ -23,14 +28,19 @@ def evaluate(
     label: str = LABEL,
     map: ClassMap | None = None,
     units: str | None = None,
+    columns: Sequence[str] | None = None,
     plot: PathLike | None = None,
     tile_points: int = TILE_POINTS,
+    separate: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> dict[str, Any]:
     """Does what `flexops evaluate` does, and returns what its `--json` prints.
 
     Args:
-        inputs: a path or a `PointCloud`, or several of them.
+        inputs: a `PointCloud` or the path of a file or a folder, or several of them.
         model, units, tile_points: as in `classify`.
+        columns, separate, workers, scheduler: as in `predict`.
         label: the attribute with the true classes.
         map: renames both the true and the predicted classes, as in `{3: 1, 4: 1}`.
         plot: a PNG file to draw truth, prediction and errors in, for the six worst inputs.
@@ -38,36 +48,78 @@ def evaluate(
     Returns:
         The scores of all inputs together, and under "files" those of each. As in JSON, the keys
         of "iou", "precision" and "recall" are the class codes as strings.
+
+    Raises:
+        FilesFailed: after all the other inputs are scored, if some of several cannot be.
     """
-    if not (inputs := listed(inputs)):
+    if not (sources := expand(inputs)):
         raise ValueError("inputs must name at least one file or cloud, got none")
-    renaming = _single_renaming(map)
+    names = [str(name_of(source)) for source in sources]
+    check_engine(workers, scheduler)
+    options, renaming = Options(units, columns, (), label, tile_points), _single_renaming(map)
     if plot is not None:
         from tf_flexops.segmentation import picture  # Matplotlib is slow to load
 
         storage.check_output(plot := Path(plot), ".png")
-    devices.describe()  # for its warnings
+    if scheduler is None:
+        devices.describe()  # for its warnings
     labeller = storage.as_model(model)
     classes = list(dict.fromkeys(renaming.get(code, code) for code in labeller.classes))
-    total, files = Confusion(classes), []
-    drawn: list[tuple[float, Any]] = []
-    for source in inputs:
-        scan = Scan.read(source, units)
-        truth = _renamed(scan.codes(label), renaming)
-        job = Job(scan, labeller, (), tile_points, label)
+    total, files, failures = Confusion(classes), {}, {}
+    drawn: list[tuple[float, int, Any]] = []
+    tasks = dict.fromkeys(range(len(sources)), (_Scoring(classes, renaming, plot is not None),))
+    with engine_for(labeller, options, workers, scheduler, len(sources)) as engine:
+        for index, outcome in over_survey(engine, _score, sources, tasks, separate):
+            if outcome.error:
+                failures[index] = outcome.error
+                continue
+            own, comparison = outcome.result
+            total.merge(own)
+            files[index] = {"file": names[index], **own.as_dict()}
+            drawn = sorted([*drawn, (own.mean_iou, index, comparison)])[:_MOST_DRAWN]
+    if plot is not None and files:
+        storage.write_bytes(plot, picture.of_comparisons([row for *_, row in drawn], classes))
+    report = total.as_dict() | {"files": [files[i] for i in sorted(files)]} if files else {}
+    if len(sources) == 1 and failures:
+        raise ValueError(failures[0])
+    if failures:
+        causes = {names[index]: failures[index] for index in sorted(failures)}
+        raise FilesFailed(causes, len(sources), report or None)
+    return report
+
+
+class _Scoring(NamedTuple):
+    classes: list[int]
+    renaming: dict[int, int]
+    wants_picture: bool
+
+
+def _score(
+    labeller: FileLabeller, source: Input, neighbors: Sequence[Path], scoring: _Scoring
+) -> tuple[Confusion, Any]:
+    def truth_of(job: Job) -> np.ndarray:
+        truth = _renamed(job.scan.codes(labeller.options.label), scoring.renaming)
         truth[job.flagged] = -1
-        if not np.isin(truth, classes).any():
-            raise ValueError(f"{scan.path} has no labels of the classes {classes}")
-        predicted, own = _renamed(job.run().codes, renaming), Confusion(classes)
-        for confusion in (own, total):
-            confusion.add(truth, predicted)
-        files.append({"file": str(scan.path), **own.as_dict()})
-        if plot is not None:
-            drawn.append((own.mean_iou, picture.Comparison.of(scan, truth, predicted, labeller)))
-            drawn = sorted(drawn, key=lambda pair: pair[0])[:_MOST_DRAWN]
-    if plot is not None:
-        storage.write_bytes(plot, picture.of_comparisons([row for _, row in drawn], classes))
-    return total.as_dict() | {"files": files}
+        return truth
+
+    file = labeller.open(source)
+    unlabelled = ValueError(f"{file.job.scan.path} has no labels of the classes {scoring.classes}")
+    if not np.isin(truth_of(file.job), scoring.classes).any() and file.is_whole:
+        raise unlabelled
+    confusion, thinned = Confusion(scoring.classes), Thinned(file.job.scan, file.stream.count)
+    for job, labels in labeller.label(file, neighbors):
+        truth, predicted = truth_of(job), _renamed(labels.codes, scoring.renaming)
+        confusion.add(truth, predicted)
+        if scoring.wants_picture:
+            thinned.add(job.scan, truth, predicted)
+    if not confusion.counts.any():
+        raise unlabelled
+    if not scoring.wants_picture:
+        return confusion, None
+    from tf_flexops.segmentation.picture import Comparison
+
+    scan, (truth, predicted) = thinned.joined()
+    return confusion, Comparison.of(scan, truth, predicted, labeller.model)
 
 
 def _single_renaming(class_map: ClassMap | None) -> dict[int, int]:

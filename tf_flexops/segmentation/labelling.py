@@ -1,24 +1,18 @@
-"""Classifies a cloud, and writes a classified copy of a file."""
+"""Classifies a cloud in memory."""
 
 import warnings
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from tf_flexops import io
-from tf_flexops.io.files import PathLike
 from tf_flexops.models import LidarLabeller
 from tf_flexops.models.labeller import HIGH_NOISE, LOW_NOISE
 from tf_flexops.ops._arguments import check_positive_int
-from tf_flexops.segmentation import devices, storage
+from tf_flexops.segmentation import storage
 from tf_flexops.segmentation.mismatch import warn_of_differences
-from tf_flexops.segmentation.scans import LABEL, NEVER_CLASSIFIED, Input, Scan, listed
+from tf_flexops.segmentation.scans import LABEL, NEVER_CLASSIFIED, Input, Scan
 from tf_flexops.segmentation.targets import check_codes
-from tf_flexops.segmentation.tiles import TILE_POINTS, Labels, predictor_of
-
-CONFIDENCE = "confidence"
+from tf_flexops.segmentation.tiles import TILE_POINTS, Context, Labels, predictor_of
 
 
 def classify(
@@ -53,64 +47,6 @@ def classify(
     return job.run()
 
 
-def predict(
-    inputs: Any,
-    out: PathLike,
-    model: storage.Model = None,
-    *,
-    units: str | None = None,
-    keep: Iterable[int] = (),
-    confidence: bool = False,
-    plot: PathLike | None = None,
-    tile_points: int = TILE_POINTS,
-    verbose: bool = False,
-) -> Labels:
-    """Does what `flexops predict` does, and returns the labels that it wrote.
-
-    Args:
-        inputs: a path or a `PointCloud`.
-        out: the file to write: the input, with a new classification.
-        model, units, keep, tile_points: as in `classify`.
-        confidence: adds the float32 attribute "confidence".
-        plot: a PNG file to draw the result in.
-        verbose: prints what the command prints.
-    """
-    if len(inputs := listed(inputs)) != 1:
-        raise ValueError(f"inputs must be one file or cloud, got {len(inputs)}")
-    io.check_writable(out)
-    if plot is not None:
-        storage.check_output(plot := Path(plot), ".png")
-    device = devices.describe()
-    labeller, scan = storage.as_model(model), Scan.read(inputs[0], units)
-    job = Job(scan, labeller, keep, tile_points)
-    replaced = {scan.stored_name(LABEL), scan.stored_name(CONFIDENCE) if confidence else None}
-    attributes = {name: v for name, v in scan.cloud.attributes.items() if name not in replaced}
-    result = io.PointCloud(scan.cloud.positions, attributes, scan.cloud.source)
-    if confidence:  # a LAS file may have a field of that name, for whole numbers
-        result.attributes[CONFIDENCE] = np.full(len(result), 0.5, np.float32)
-    io.check_writable(out, result, job.possible_codes)
-    if verbose:
-        print(f"Device: {device}", flush=True)
-        if labeller.is_robust:
-            print(f"Units: {scan.units} ({scan.units.origin})", flush=True)
-
-    labels = job.run()
-    result.attributes[LABEL] = labels.codes.astype(np.min_scalar_type(max(job.possible_codes)))
-    if confidence:
-        result.attributes[CONFIDENCE] = labels.confidence
-    io.write(out, result)
-    if verbose:
-        kept = f", of which {len(job.kept_codes):,} kept their class" * bool(len(job.kept_codes))
-        print(f"Wrote {len(result):,} classified points to {out}{kept}.")
-    if plot is not None:
-        from tf_flexops.segmentation import picture  # Matplotlib is slow to load
-
-        storage.write_bytes(plot, picture.of_classes(scan, labels.codes, labeller))
-        if verbose:
-            print(f"Drew {plot}.")
-    return labels
-
-
 class Job:
     """One scan for one model. Making it finds every mistake, so `run` is the only long part."""
 
@@ -142,14 +78,37 @@ class Job:
         noise = [LOW_NOISE, HIGH_NOISE] * self.model.mark_noise
         return [*self.model.classes, *noise, *np.unique(self.kept_codes).tolist()]
 
+    @property
+    def visible(self) -> np.ndarray:
+        """The positions in metres, with NaN for the points that the model must not see."""
+        if not self.flagged.any():
+            return self.metres
+        return np.where(self.flagged[:, np.newaxis], np.nan, self.metres)
+
     def run(self) -> Labels:
-        positions = self.metres
-        if self.flagged.any():
-            positions = np.where(self.flagged[:, np.newaxis], np.nan, positions)
+        positions = self.visible
         warn_of_differences(self.scan, self.model, positions, self.attributes)
-        if self.model.units not in (None, (1, 1)):
-            positions = positions / np.repeat(self.model.units, [2, 1])
-        labels = predictor_of(self.model)(positions, self.attributes, self.tile_points)
+        return self.finish(label_points(self.model, positions, self.attributes, self.tile_points))
+
+    def finish(self, labels: Labels) -> Labels:
         labels.codes[labels.codes < 0] = NEVER_CLASSIFIED
         labels.codes[self.kept], labels.confidence[self.kept] = self.kept_codes, 1
         return labels
+
+
+def label_points(
+    model: LidarLabeller,
+    metres: np.ndarray,
+    attributes: np.ndarray,
+    tile_points: int,
+    context: Context | None = None,
+) -> Labels:
+    positions = metres
+    if model.units not in (None, (1, 1)):
+        units = np.repeat(model.units, [2, 1])
+        positions = metres / units
+        if context is not None:
+            context = context._replace(
+                positions=context.positions / units, ground=context.ground / units
+            )
+    return predictor_of(model)(positions, attributes, tile_points, context)

@@ -103,8 +103,8 @@ def _finish(figure: Figure, legend: list[Patch]) -> bytes:
 
 
 @style.context(_STYLE)
-def of_classes(scan: Scan, codes: np.ndarray, model: LidarLabeller) -> bytes:
-    """A PNG of the classes, from above and from the side."""
+def of_classes(scan: Scan, codes: np.ndarray, model: LidarLabeller, count: int) -> bytes:
+    """A PNG of the classes, from above and from the side. `scan` is a sample of `count` points."""
     rows, positions = _shown(scan, model)
     further = [code for code in np.unique(codes[rows]).tolist() if code not in model.classes]
     palette = _Palette([*model.classes, *further], scan.is_las or model.mark_noise)
@@ -112,7 +112,7 @@ def of_classes(scan: Scan, codes: np.ndarray, model: LidarLabeller) -> bytes:
     for axes, view in zip(figure.subplots(1, 2, width_ratios=[0.8, 1]), _VIEWS, strict=True):
         projected = _project(positions, *view)
         _draw_points(axes, projected, palette.colors(codes[rows]) * _shading(projected))
-    figure.suptitle(f"{scan.path.name}: {len(scan.cloud):,} points")
+    figure.suptitle(f"{scan.path.name}: {count:,} points")
     return _finish(figure, palette.legend())
 
 

@@ -54,6 +54,8 @@ class Scan:
     path: Path
     cloud: io.PointCloud
     given_units: str | None = None
+    # The conversion of the file that this is a part or a neighbour of.
+    frame: Units | None = None
 
     @classmethod
     def read(
@@ -61,11 +63,9 @@ class Scan:
     ) -> "Scan":
         if units is not None:
             parse(units)
-        if isinstance(source, io.PointCloud):
-            return cls(Path("the cloud"), source, units)
-        if not isinstance(source, str | os.PathLike):
-            raise TypeError(f"an input must be a path or a PointCloud, got {type(source).__name__}")
-        return cls(Path(source), io.read(source, columns=columns), units)
+        path = name_of(source)
+        cloud = source if isinstance(source, io.PointCloud) else io.read(path, columns=columns)
+        return cls(path, cloud, units)
 
     @property
     def is_las(self) -> bool:
@@ -78,6 +78,8 @@ class Scan:
             return units_of(self.cloud, str(self.path)) if given is None else parse(given)
 
     def in_metres(self) -> np.ndarray:
+        if self.frame is not None:
+            return self.frame.to_metres(self.cloud.positions)
         units = self.units
         if not units.angular and look_like_degrees(self.cloud.positions):
             warnings.warn(
@@ -135,6 +137,14 @@ class Scan:
             )
         values = values.astype(np.float64)
         return np.where(self.real() & (values >= 0) & (values < 2**31), values, -1).astype(np.int32)
+
+
+def name_of(source: Input) -> Path:
+    if isinstance(source, io.PointCloud):
+        return Path("the cloud")
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"an input must be a path or a PointCloud, got {type(source).__name__}")
+    return Path(source)
 
 
 def usual_values(column: np.ndarray) -> np.ndarray:

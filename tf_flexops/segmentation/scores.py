@@ -27,6 +27,10 @@ class Confusion:
         self.counts += np.bincount(pairs, minlength=self.counts.size).reshape(self.counts.shape)
         self.left_out += int(np.sum(~scored))
 
+    def merge(self, other: "Confusion") -> None:
+        self.counts += other.counts
+        self.left_out += other.left_out
+
     def _share_of_hits(self, totals: np.ndarray) -> dict[str, float | None]:
         return {
             str(code): float(hits / total) if total else None

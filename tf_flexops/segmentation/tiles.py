@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flexops.models import LidarLabeller
+from tf_flexops.models._sensor import quantiles
 
 TILE_POINTS = 1_000_000
 # The networks see farther, but hardly use it.
@@ -30,11 +31,27 @@ class Tile(NamedTuple):
     size: int
 
 
-def cut(positions: np.ndarray, most_points: int, margin: float) -> Iterator[Tile]:
-    """Every finite point is exactly one tile's own."""
-    own = np.flatnonzero(np.isfinite(positions).all(axis=1))
+class Context(NamedTuple):
+    """What lies around the points to be labelled.
+
+    Attributes:
+        positions, attributes: the points nearby, which the network sees.
+        ground: `[G, 3]` points that stand for the ground farther away.
+        sample: `[S, A]` attributes, among which the others are ranked.
+    """
+
+    positions: np.ndarray
+    attributes: np.ndarray
+    ground: np.ndarray
+    sample: np.ndarray
+
+
+def cut(positions: np.ndarray, most_points: int, margin: float, around: int = 0) -> Iterator[Tile]:
+    """Every finite point is exactly one tile's own, except for the last `around`."""
+    count = len(positions) - around
+    own = np.flatnonzero(np.isfinite(positions[:count]).all(axis=1))
     if len(own):
-        yield from _halve(positions, own, own[:0], most_points, margin)
+        yield from _halve(positions, own, np.arange(count, len(positions)), most_points, margin)
 
 
 def _halve(
@@ -94,11 +111,27 @@ class Predictor:
         ) if self.model.mark_noise else confidence
 
     def __call__(
-        self, positions: np.ndarray, attributes: np.ndarray, tile_points: int = TILE_POINTS
+        self,
+        positions: np.ndarray,
+        attributes: np.ndarray,
+        tile_points: int = TILE_POINTS,
+        context: Context | None = None,
     ) -> Labels:
-        terrain = self._survey(positions, attributes)
-        result = Labels(np.full(len(positions), -1, np.int32), np.zeros(len(positions), np.float32))
-        for rows, size in cut(positions, tile_points, margin_of(self.model)):
+        count = len(positions)
+        result = Labels(np.full(count, -1, np.int32), np.zeros(count, np.float32))
+        if context is None:
+            terrain = self._survey(positions, attributes)
+        else:
+            unknown = np.full((len(context.ground), attributes.shape[1]), np.nan, np.float32)
+            positions = np.concatenate([positions, context.positions, context.ground])
+            attributes = np.concatenate([attributes, context.attributes, unknown])
+            terrain = self._survey(positions, attributes)
+            positions = positions[: count + len(context.positions)]
+            if self.model.is_robust:
+                spread = quantiles(context.sample, np.ones(len(context.sample), bool))
+                terrain = terrain._replace(quantiles=spread)
+        margin = margin_of(self.model)
+        for rows, size in cut(positions, tile_points, margin, len(positions) - count):
             found = self._decide(positions[rows], attributes[rows], terrain.of(rows))
             for whole, part in zip(result, found, strict=True):
                 whole[rows[:size]] = part[:size]

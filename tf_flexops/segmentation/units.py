@@ -31,20 +31,30 @@ class Units:
     # Mercator's metres are true only on the equator.
     mercator: Any = None
     origin: str = "assumed, since no coordinate system names them"
+    meridian: int | None = None  # about which degrees are projected
 
     def __str__(self) -> str:
         plan = DEGREE if self.angular else unit_name(self.horizontal)
         height = unit_name(self.vertical)
         return plan if plan == height else f"{plan}, with z in {height}"
 
+    def anchored(self, positions: np.ndarray) -> "Units":
+        """Fixes the conversion that suits these positions, so that others can be given the same."""
+        depends_on_place = self.mercator is not None or (self.angular and self.meridian is None)
+        if not depends_on_place or (middle := _middle(positions)) is None:
+            return self
+        if self.angular:
+            return replace(self, meridian=_meridian(middle * self.horizontal))
+        scale = self.mercator.get_factors(*self.mercator(*middle, inverse=True)).parallel_scale
+        # Rounded, so that the tiles of a survey share it.
+        scale = round(scale, 2) if np.isfinite(scale) else 1
+        return replace(self, horizontal=self.horizontal / scale, mercator=None)
+
     def to_metres(self, positions: np.ndarray) -> np.ndarray:
-        factors = np.array([self.horizontal, self.horizontal, self.vertical])
-        if self.mercator is not None and (middle := _middle(positions)) is not None:
-            scale = self.mercator.get_factors(*self.mercator(*middle, inverse=True)).parallel_scale
-            # Rounded, so that the tiles of a survey share it.
-            factors[:2] /= round(scale, 2) if np.isfinite(scale) else 1
+        units = self.anchored(positions)
+        factors = np.array([units.horizontal, units.horizontal, units.vertical])
         scaled = positions if np.all(factors == 1) else positions * factors
-        return _project(scaled) if self.angular else scaled
+        return scaled if units.meridian is None else _project(scaled, units.meridian)
 
 
 def unit_name(metres: float) -> str:
@@ -189,16 +199,18 @@ def _middle(positions: np.ndarray) -> np.ndarray | None:
     return np.quantile(sample[:, :2], 0.5, axis=0, method="lower") if len(sample) else None
 
 
-def _project(positions: np.ndarray) -> np.ndarray:
-    """Onto a transverse Mercator map about the nearest whole meridian."""
-    if (middle := _middle(positions)) is None:
-        return positions
+def _meridian(middle: np.ndarray) -> int:
     if np.any(np.abs(middle) > [360, 90]):
         raise ValueError(
             f"its units are degrees, but x and y are near {middle[0]:.10g} and {middle[1]:.10g}, "
             "which is no longitude and latitude; --units gives the right ones"
         )
-    projection = _pyproj().Proj(proj="tmerc", lon_0=round(middle[0]), ellps="WGS84")
+    return round(middle[0])
+
+
+def _project(positions: np.ndarray, meridian: int) -> np.ndarray:
+    """Onto a transverse Mercator map."""
+    projection = _pyproj().Proj(proj="tmerc", lon_0=meridian, ellps="WGS84")
     projected = np.column_stack([*projection(positions[:, 0], positions[:, 1]), positions[:, 2]])
     # A no-data value stays one, and does not become a point with no position.
     return np.where(
