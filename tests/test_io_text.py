@@ -133,6 +133,8 @@ def test_columns_that_do_not_fit(load, columns, cause):
         ("1,2,abc\n4,5,6\n", "line 1 has 'abc' in column 'z'"),
         ("abc,2,3\n4,5,6\n", "line 1 has 'abc' in column 'x'"),
         ("a,b,3\n4,5,6\n", "line 1 may be a title or a bad row"),
+        ("0.x5,2\n4,5,6\n", "line 1 may be a title or a bad row"),
+        ("1,2,3,a,b,c,d\n4,5,6,a,,,\n7,8\n", "line 3 has 2 values, but the table has 7"),
         ("x,y,z\nm,m,m\n4,5,6\n", "line 2 has 'm'"),
         ("1,2,3\n#N/A,#N/A,#N/A\n", "line 2 has '#N/A'"),
         ("1,2,3\n#####,5,6\n", "line 2 has '#####'"),

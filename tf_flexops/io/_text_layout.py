@@ -177,7 +177,8 @@ def _require_only_titles(
     for line in titles:
         names = text.header_names(line.text, separator)
         fits = len(names) == width and not text.is_comment(line.text)
-        if fits and any(map(text.is_number, names)):
+        has_no_word = not (text.is_comment(line.text) or re.search(r"[^\W\d]{2}", line.text))
+        if (fits or has_no_word) and any(map(text.is_number, names)):
             raise ValueError(
                 f"line {line.number} may be a title or a bad row: {line.text[:80]!r}; "
                 "correct it, or start it with #"

@@ -129,8 +129,10 @@ def is_row(line: str) -> bool:
     words = _WORD.findall(line)[:20]
     if is_comment(line) or any(word.endswith((":", "=")) for word in words):
         return False
-    numbers = sum(map(is_number, words))
-    return 2 * numbers >= len(words) and (numbers > 1 or starts_with_number(line))
+    numbers = list(map(is_number, words))
+    if sum(numbers[:3]) == 3:
+        return True
+    return 2 * sum(numbers) >= len(words) and (sum(numbers) > 1 or starts_with_number(line))
 
 
 def header_names(line: str, separator: str | None) -> list[str]:
