@@ -74,8 +74,9 @@ def test_two_workers_that_are_stopped_and_resumed_end_as_two_devices_do(machines
 
 @pytest.mark.slow
 def test_two_devices_follow_the_mean_of_their_gradients(machines, monkeypatch):
-    assert run(f"{TRAIN} --steps 8", machines[0], cpus=2, signal_at=(1, signal.SIGINT))[0] == 130
+    run(f"{TRAIN} --steps 8", machines[0], cpus=2, signal_at=(2, signal.SIGKILL))
     state = checkpoints.read(machines[0] / "m.checkpoint").arrays
+    assert state[0] == 1  # step
 
     seen = []
     monkeypatch.setattr(course, "VoxelSegmenter", partial(course.VoxelSegmenter, widths=(16,)))
@@ -112,7 +113,9 @@ def test_a_killed_worker_ends_the_other_and_one_machine_can_go_on(machines, kill
     kills = [(4, signal.SIGKILL) if index == killed else None for index in (0, 1)]
     results = on_both(machines, f"{TRAIN} --steps 8", kills)
     assert results[killed][0] == -signal.SIGKILL
-    assert results[1 - killed][0] != 0
+    code, _, err = results[1 - killed]
+    assert code == 1
+    assert "lost contact with another worker; start all of them again with --resume" in err
     code, out, err = run(f"{TRAIN} --steps 8 --resume", machines[0])
     assert code == 0
     assert re.search("Going on from step [34]", out)

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from tf_flexops.io.replacing import explained
 from tf_flexops.segmentation import storage
 from tf_flexops.segmentation.recipe import Recipe
 
@@ -51,25 +50,21 @@ class Checkpoint:
         np.savez(file := io.BytesIO(), *self.arrays, header=np.frombuffer(header, np.uint8))
         return file.getvalue()
 
-    @classmethod
-    def decode(cls, content: bytes, path: Path) -> "Checkpoint":
-        try:
-            archive = np.load(io.BytesIO(content), allow_pickle=False)
+
+def read(path: Path) -> Checkpoint:
+    foreign = f"{path} is not a checkpoint that `flexops train` wrote"
+    if not storage.check_archive(path):
+        raise ValueError(f"{foreign}, or is damaged")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
             header = json.loads(archive["header"].tobytes())
             if (version := header["flexops_checkpoint"]) == VERSION:
                 arrays = [archive[f"arr_{index}"] for index in range(len(archive) - 1)]
-                return cls(Recipe(**header["recipe"]), Position(**header["position"]), arrays)
-        except (ValueError, TypeError, KeyError) as error:
-            raise ValueError(f"{path} is not a checkpoint that `flexops train` wrote") from error
-        raise ValueError(
-            f"{path} is a checkpoint of format {version}, and this tf_flexops reads only format "
-            f"{VERSION}; resume with the release that wrote it"
-        )
-
-
-def read(path: Path) -> Checkpoint:
-    if not storage.check_archive(path):
-        raise ValueError(f"{path} is not a checkpoint that `flexops train` wrote, or is damaged")
-    with explained("read", path):
-        content = path.read_bytes()
-    return Checkpoint.decode(content, path)
+                recipe, position = Recipe(**header["recipe"]), Position(**header["position"])
+                return Checkpoint(recipe, position, arrays)
+    except (ValueError, TypeError, KeyError) as error:
+        raise ValueError(foreign) from error
+    raise ValueError(
+        f"{path} is a checkpoint of format {version}, and this tf_flexops reads only format "
+        f"{VERSION}; resume with the release that wrote it"
+    )

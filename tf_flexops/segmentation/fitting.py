@@ -61,8 +61,11 @@ def fit(
     (seconds, steps, before, state), start = plan, time.monotonic() - plan.position.training
     deadline = start - before.preparing + seconds
     optimizer = Optimizer(course.model.segmenter.trainable_variables)
-    if state is not None:
-        optimizer.restore(state)
+    with team.together():
+        if state is not None:
+            optimizer.restore(state)
+    # Only the chief has the checkpoint, and only it decides the first weights.
+    optimizer.restore(team.from_chief(optimizer.state()))
     train_on = training_step(course, optimizer, team)
     peak = _PEAK_RATE_TO_FINE_TUNE if course.is_fine_tuning else _PEAK_RATE
     streams = list(map(course.crops, team.replicas))

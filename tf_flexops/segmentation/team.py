@@ -6,7 +6,7 @@ import json
 import os
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class Team:
     """One process with one device, unless there is a `strategy`.
 
     Each device holds a replica of the network. With several workers, all of them must make the
-    same calls of `total`, `exchange` and `together`, in the same order.
+    same calls of `total`, `gather`, `from_chief` and `together`, in the same order.
 
     Attributes:
         replicas: the numbers of this worker's replicas among those of all workers.
@@ -58,21 +58,27 @@ class Team:
         once = [values, *[tf.zeros_like(values)] * (len(self.replicas) - 1)]
         return self.strategy.reduce("sum", self.spread(once), axis=None)
 
-    def exchange(self, message: bytes) -> list[bytes]:
-        """Every worker's message. The workers need share no disk."""
+    def gather(self, value: Any) -> list[Any]:
+        """Every worker's value, which JSON must be able to hold. They need share no disk."""
         if self.workers == 1:
-            return [message]
+            return [value]
+        message = np.frombuffer(json.dumps(value).encode(), np.uint8)
         sizes = self.total([len(message) * (self.worker == i) for i in range(self.workers)])
         bounds = np.cumsum([0, *sizes]).astype(int)
         # A sum of floats is the one collective that every device has.
-        slots = np.zeros(bounds[-1] + 1, np.float32)
-        slots[bounds[self.worker] :][: len(message)] = np.frombuffer(message, np.uint8)
+        slots = np.zeros(bounds[-1], np.float32)
+        slots[bounds[self.worker] : bounds[self.worker + 1]] = message
         filled = self._summed(tf.constant(slots)).numpy().astype(np.uint8)
-        return [part.tobytes() for part in np.split(filled, bounds[1:])[:-1]]
+        return [json.loads(part.tobytes()) for part in np.split(filled, bounds[1:-1])]
 
-    def gather(self, value: Any) -> list[Any]:
-        """Every worker's value, which JSON must be able to hold."""
-        return list(map(json.loads, self.exchange(json.dumps(value).encode())))
+    def from_chief(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        """The chief's arrays, whose shapes and type all the workers' must have."""
+        if self.workers == 1:
+            return arrays
+        flat = np.concatenate([array.ravel() for array in arrays])
+        flat = self._summed(tf.constant(flat if self.is_chief else np.zeros_like(flat))).numpy()
+        parts = np.split(flat, np.cumsum([array.size for array in arrays])[:-1])
+        return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
@@ -99,10 +105,11 @@ class Team:
             ) from error
 
 
-def assemble() -> Team:
+def assemble(report: Callable[[str], None]) -> Team:
     """The workers that TF_CONFIG names, or else this machine's GPUs. It waits for the workers."""
     worker, workers = _place_in_cluster()
     if workers > 1:
+        report(f"This is worker {worker} of 0 to {workers - 1}, waiting for the others.")
         return Team(_cluster_strategy(), worker, workers)
     gpus = tf.config.list_logical_devices("GPU")
     # There are several logical CPUs only if the program has asked for them.
@@ -136,7 +143,11 @@ def _place_in_cluster() -> tuple[int, int]:
 
 @functools.cache  # a process can join a cluster only once
 def _cluster_strategy() -> Any:
-    handler = signal.getsignal(signal.SIGTERM)
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        # No handler in Python runs while TensorFlow waits, so Ctrl-C must end the process itself.
+        # TensorFlow also takes SIGTERM for notice of a preemption, and would ignore it for good.
+        handlers = {n: signal.signal(n, signal.SIG_DFL) for n in (signal.SIGINT, signal.SIGTERM)}
     try:
         return tf.distribute.MultiWorkerMirroredStrategy()
     except RuntimeError as error:
@@ -148,6 +159,5 @@ def _cluster_strategy() -> Any:
         cause = error.message.strip().partition("\n")[0]
         raise ValueError(f"cannot join the workers that TF_CONFIG names: {cause}") from error
     finally:
-        # TensorFlow takes SIGTERM for notice of a preemption, and would ignore it from now on.
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -91,7 +91,7 @@ def train(
         raise ValueError("resume needs out, since the checkpoint lies beside that file")
     if init is not None and voxel_size is not None:
         raise ValueError("--voxel-size cannot be given with --init, whose model has its own")
-    team = assemble()  # before any op runs
+    team = assemble(say if verbose else lambda _: None)  # before any op runs
     tell = say if verbose and team.is_chief else lambda _: None
 
     with team.in_contact(), team.together():
@@ -149,8 +149,8 @@ def train(
         tell(f"Device: {device}")
         _announce(course, material, team, tell)
         if verbose and not team.is_chief:
-            say(f"This is worker {team.worker}, on {device}. Worker 0 reports and writes.")
-        position = earlier.position if earlier else Position(preparing=time.monotonic() - began)
+            say(f"Device: {device}\nWorker 0 reports the progress and writes the model.")
+        position = earlier or Position(preparing=time.monotonic() - began)
         if earlier:
             tell(f"Going on from step {position.step:,}.")
         elif resume and keeper:
@@ -166,7 +166,8 @@ def train(
             if keeper:
                 keeper.keep(Checkpoint(recipe, position, arrays))
 
-        plan = fitting.Plan(60 * minutes, steps, position, earlier.arrays if earlier else None)
+        state = keeper.earlier.arrays if keeper and keeper.earlier else None
+        plan = fitting.Plan(60 * minutes, steps, position, state)
         model, progress = course.model, Progress(verbose and team.is_chief, logs)
         # Until the model is safe, since a closed terminal or an impatient user sends several.
         with caught_signals() as signals:
@@ -193,8 +194,8 @@ def _check_duration(minutes: float, steps: int | None) -> None:
         check_positive_int("steps", steps)
 
 
-def _agree(team: Team, recipe: Recipe, keeper: Keeper | None) -> Checkpoint | None:
-    """Checks that all workers have the chief's run, and gives them its checkpoint."""
+def _agree(team: Team, recipe: Recipe, keeper: Keeper | None) -> Position | None:
+    """Checks that all workers have the chief's run, and tells them where it goes on from."""
     chiefs = Recipe(**team.gather(vars(recipe) if team.is_chief else None)[0])
     with team.together():
         if difference := recipe.difference(chiefs):
@@ -202,11 +203,8 @@ def _agree(team: Team, recipe: Recipe, keeper: Keeper | None) -> Checkpoint | No
     with team.together():
         if keeper:
             keeper.begin()
-    earlier = keeper.earlier if keeper else None
-    if team.workers == 1:
-        return earlier
-    content = team.exchange(earlier.encode() if earlier else b"")[0]
-    return Checkpoint.decode(content, Path("the checkpoint of worker 0")) if content else None
+    earlier = team.gather(vars(keeper.earlier.position) if keeper and keeper.earlier else None)[0]
+    return earlier and Position(**earlier)
 
 
 def _facts(
@@ -227,16 +225,14 @@ def _facts(
     } | ({STOPPED_RUN: recipe.digest} if outcome.interrupted else {})
 
 
-def _warn(
-    course: Course, material: dataset.Material, team: Team, earlier: Checkpoint | None
-) -> None:
+def _warn(course: Course, material: dataset.Material, team: Team, earlier: Position | None) -> None:
     messages = [f"{failure}; training goes on without it" for failure in material.failures]
     if not course.model.is_robust:
         messages.append(
             "the model to start from is of version 0.1, so the result too will know no units and "
             "will suffer from noise and from other sensors; --init builtin avoids that"
         )
-    if earlier and (before := len(earlier.position.streams)) != team.size:
+    if earlier and (before := len(earlier.streams)) != team.size:
         messages.append(
             f"the number of devices was {before} and is now {team.size}, so the model will differ "
             "from that of an unbroken run"
