@@ -97,7 +97,7 @@ def _model_and_files(words: tuple[str, ...]) -> tuple[Path | None, list[Path]]:
     """A first word that ends in .keras is the model."""
     has_model = words[0].endswith(".keras") or words[0] == _BUILTIN
     if has_model and len(words) == 1:
-        raise click.UsageError(f"Missing argument 'INPUT' after the model {words[0]}.")
+        raise click.UsageError(f"Missing argument 'FILE' after the model {words[0]}.")
     files = [_INPUTS.convert(word, None, None) for word in words[has_model:]]
     return _model(None, None, words[0]) if has_model else None, files
 

@@ -231,6 +231,47 @@ def test_a_header_with_a_wrong_count(rng, tmp_path, suffix, count):
         io.read(path)
 
 
+@compressed_or_not
+@pytest.mark.parametrize(("version", "point_format"), [("1.2", 1), ("1.4", 6)])
+@pytest.mark.parametrize("count", [0, 100, 50_000, 51_000, 51_999])
+def test_a_count_that_is_too_small_is_refused(rng, tmp_path, suffix, version, point_format, count):
+    las = laspy.create(point_format=point_format, file_version=version)
+    las.xyz = rng.uniform(0, 1000, (52_000, 3))  # a whole chunk of LAZ, and a part of one
+    las.write(path := tmp_path / f"a{suffix}")
+    assert len(io.read(path)) == 52_000
+    patch(path, *((247, "<Q") if version == "1.4" else (107, "<I")), count)
+    with pytest.raises(ValueError, match=f"claims {count} points, but .* holds (about )?52000;"):
+        io.read(path)
+
+
+def test_zeros_after_the_points_are_padding(rng, tmp_path):
+    make(rng, 1, "1.2").write(path := tmp_path / "a.las")
+    path.write_bytes(path.read_bytes() + bytes(512))
+    assert len(io.read(path)) == N
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, {"return_number": [1, 1], "number_of_returns": [1, 1]}),
+        ({"return_number": [1, 3]}, {"return_number": [1, 3], "number_of_returns": [3, 3]}),
+        ({"number_of_returns": [2, 1]}, {"return_number": [1, 1], "number_of_returns": [2, 1]}),
+        ({"red": np.uint8([255, 1]), "blue": [0, 7]}, {"red": [65280, 256], "blue": [0, 1792]}),
+        ({"red": np.uint16([255, 1])}, {"red": [255, 1]}),
+        ({"red": [255, 1], "blue": [0, 256]}, {"red": [255, 1], "blue": [0, 256]}),
+        ({"scalar_Classification": [2.0, 6.0]}, {"classification": [2, 6]}),
+        ({"scalar_Intensity": [0.5, 1]}, {"intensity": [0, 0], "scalar_Intensity": [0.5, 1]}),
+        ({"Intensity": [1, 2], "intensity": [3, 4]}, {"Intensity": [1, 2], "intensity": [3, 4]}),
+    ],
+    ids=str,
+)
+def test_a_new_file_fills_the_standard_fields(tmp_path, given, expected):
+    io.write(path := tmp_path / "a.las", io.PointCloud(np.eye(3)[:2], given))
+    las = laspy.read(path)
+    assert {name: np.asarray(las[name]).tolist() for name in expected} == expected
+    assert las.header.number_of_points_by_return.sum() == 2
+
+
 @pytest.mark.parametrize(
     ("offset", "layout", "value", "cause"),
     [

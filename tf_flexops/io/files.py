@@ -79,7 +79,7 @@ def read(path: PathLike, *, columns: Sequence[str] | None = None) -> PointCloud:
     if columns is not None:
         columns = _checked_names(columns)
     with explained("read", path), path.open("rb") as file:
-        reader = _module(path, _READERS)
+        reader = reader_of(path)
         if not file.peek(1):
             raise ValueError("the file is empty")
         form = _FORMATS[_extension(path)]
@@ -101,20 +101,24 @@ def write(path: PathLike, cloud: PointCloud) -> None:
             file cannot be made.
         ImportError: if the extra `[cli]` is not installed.
     """
-    path = Path(path)
     if not isinstance(cloud, PointCloud):
         raise TypeError(f"cloud must be a PointCloud, got {type(cloud).__name__}")
+    write_with(Path(path), cloud)
+
+
+def write_with(path: Path, cloud: PointCloud, **options: object) -> None:
+    """As `write`, with further options for the format's writer."""
     with explained("write", path):
         writer = _module(path, _WRITERS)
         target = checked_target(path)
         _require_no_loss(target, cloud.source)
         # Making the cloud anew checks what was assigned to it since.
-        save = writer.prepare(dataclasses.replace(cloud), **_options(path))
+        save = writer.prepare(dataclasses.replace(cloud), **_options(path), **options)
         if cloud.source.extras and not writer.keeps(cloud.source):
             lost = " and ".join(cloud.source.extras)
-            warnings.warn(f"{path} is written without {lost} of the original file", stacklevel=2)
+            warnings.warn(f"{path} is written without {lost} of the original file", stacklevel=3)
         if path.name.lower().endswith(".copc.laz"):
-            warnings.warn(f"{path} is written as plain LAZ, without a COPC index", stacklevel=2)
+            warnings.warn(f"{path} is written as plain LAZ, without a COPC index", stacklevel=3)
         with replacing(target) as file:
             save(file)
 
@@ -176,6 +180,10 @@ def _require_no_loss(target: Path, source: Source) -> None:
     if source.path == str(target):
         lost = " and ".join(source.omitted)
         raise ValueError(f"replacing it would lose {lost}; write to another file")
+
+
+def reader_of(path: Path) -> ModuleType:
+    return _module(path, _READERS)
 
 
 def _checked_names(columns: Sequence[str]) -> list[str]:

@@ -3,25 +3,20 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
 from tf_flexops.io import files
 from tf_flexops.io._values import blocks
 from tf_flexops.io.cloud import PointCloud
-from tf_flexops.io.replacing import checked_target, explained, replacing
+from tf_flexops.io.replacing import explained
 
 
 def is_las(path: Path) -> bool:
     return path.suffix.lower() in (".las", ".laz")
 
 
-def _las(path: Path) -> ModuleType:
-    return files._module(path, files._READERS)
-
-
-def stamp_of(path: Path) -> tuple[int, int]:
+def _stamp_of(path: Path) -> tuple[int, int]:
     """Changes when the file does."""
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns
@@ -41,8 +36,8 @@ class _LasStream(Stream):
     def __init__(self, path: Path, most_whole: int) -> None:
         self._path = path
         with explained("read", path), path.open("rb") as file:
-            self._stamp = stamp_of(path)
-            reader = _las(path).Reader(file)
+            self._stamp = _stamp_of(path)
+            reader = files.reader_of(path).Reader(file)
             count = reader.header.point_count
             self.head = reader.take(count if count <= most_whole else next(blocks(count)).stop)
         self.count = count
@@ -52,9 +47,9 @@ class _LasStream(Stream):
             yield self.head
             return
         with explained("read", self._path), self._path.open("rb") as file:
-            if stamp_of(self._path) != self._stamp:
+            if _stamp_of(self._path) != self._stamp:
                 raise ValueError("it was changed while it was in use")
-            reader = _las(self._path).Reader(file)
+            reader = files.reader_of(self._path).Reader(file)
             for rows in blocks(self.count):
                 yield reader.take(rows.stop - rows.start)
 
@@ -71,7 +66,7 @@ def stated_corners(path: Path) -> PointCloud | None:
     if not is_las(path):
         return None
     with explained("read", path), path.open("rb") as file:
-        source = _las(path).read_source(file)
+        source = files.reader_of(path).read_source(file)
     corners = np.array([source.header.mins, source.header.maxs])
     is_usable = np.isfinite(corners).all() and np.all(corners[0, :2] < corners[1, :2])
     return PointCloud(corners, source=source) if is_usable else None
@@ -83,16 +78,12 @@ def write_parts(path: Path, parts: Iterator[PointCloud], count: int) -> None:
     if len(first) == count:
         files.write(path, first)
     elif is_las(path):
-        with explained("write", path):
-            writer = files._module(path, files._WRITERS)
-            save = writer.prepare(first, more=parts, **files._options(path))
-            with replacing(checked_target(path)) as file:
-                save(file)
+        files.write_with(path, first, more=parts)
     else:
-        files.write(path, joined([first, *parts]))
+        files.write(path, _joined([first, *parts]))
 
 
-def joined(parts: Sequence[PointCloud]) -> PointCloud:
+def _joined(parts: Sequence[PointCloud]) -> PointCloud:
     attributes = {
         name: np.concatenate([part.attributes[name] for part in parts])
         for name in parts[0].attributes

@@ -12,7 +12,7 @@ from tf_flexops.io import PointCloud
 from tf_flexops.models import LidarLabeller
 from tf_flexops.ops._arguments import check_positive_int
 from tf_flexops.segmentation.context import reach_of
-from tf_flexops.segmentation.layout import Layout
+from tf_flexops.segmentation.layout import Extent, Layout
 from tf_flexops.segmentation.scanfiles import FileLabeller, Options
 from tf_flexops.segmentation.scans import Input
 
@@ -107,7 +107,7 @@ def over_survey(
     """
     located = [s if isinstance(s, PointCloud) else engine.path(Path(s)) for s in sources]
     files = [index for index, source in enumerate(located) if isinstance(source, Path)]
-    extents = [None] * len(sources)
+    extents: list[Extent | None] = [None] * len(sources)
     if arguments and len(files) > 1 and not separate:
         # A file that fails here fails again in its own task, which reports it.
         for index, outcome in engine.map(FileLabeller.extent, [(located[i],) for i in files]):
@@ -115,7 +115,11 @@ def over_survey(
     layout = Layout(extents, reach_of(engine.labeller.model))
     route = [index for index in layout.route() if index in arguments]
     tasks = [
-        (located[index], [located[i] for i in layout.neighbors(index)], *arguments[index])
+        (
+            located[index],
+            extents[index] and [located[i] for i in layout.neighbors(index)],
+            *arguments[index],
+        )
         for index in route
     ]
     repeats = _Repeats()

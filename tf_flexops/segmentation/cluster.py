@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import pickle
+import queue
 import secrets
 import tempfile
 import threading
@@ -62,7 +63,7 @@ def _local_cluster(workers: int) -> Iterator[Any]:
             memory_limit=0,
             host=_LOOPBACK,
             dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0", "http_prefix": ""},
+            scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
             silence_logs=logging.CRITICAL,
             env={"TF_NUM_INTRAOP_THREADS": threads, "TF_FORCE_GPU_ALLOW_GROWTH": "true"},
         )
@@ -93,6 +94,7 @@ class _Cluster(Engine):
         """A worker has one task at a time, so a file that kills workers takes no other with it."""
         stretches, has_warned = _Stretches(len(tasks)), False
         running: dict[Any, tuple[str, int]] = {}
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         while stretches or running:
             workers = self._workers()
             if not workers and not has_warned:
@@ -101,10 +103,15 @@ class _Cluster(Engine):
             for worker in workers - {worker for worker, _ in running.values()}:
                 if stretches:
                     index = stretches.next_for(worker)
-                    running[self._submit(work, tasks[index], worker)] = worker, index
-            for future in _finished(list(running)):
-                _, index = running.pop(future)
-                yield index, self._outcome(future, tasks[index][0])
+                    future = self._submit(work, tasks[index], worker)
+                    running[future] = worker, index
+                    future.add_done_callback(finished.put)
+            try:
+                future = finished.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                continue  # a worker may have joined
+            _, index = running.pop(future)
+            yield index, self._outcome(future, tasks[index][0])
 
     def _workers(self) -> set[str]:
         try:
@@ -149,16 +156,6 @@ class _Cluster(Engine):
 
 def _lost(error: BaseException) -> ValueError:
     return ValueError(f"lost the Dask scheduler ({error}); the finished files are kept")
-
-
-def _finished(futures: list[Any]) -> list[Any]:
-    """Returns after a while even if there are none, since a worker may have joined."""
-    if not futures:
-        threading.Event().wait(_POLL_SECONDS)
-    else:
-        with contextlib.suppress(distributed.TimeoutError, CancelledError):
-            distributed.wait(futures, _POLL_SECONDS, "FIRST_COMPLETED")
-    return [future for future in futures if future.done()]
 
 
 class _Stretches:

@@ -11,7 +11,7 @@ from tf_flexops.segmentation import devices, storage
 from tf_flexops.segmentation.batch import FilesFailed, check_engine, engine_for, over_survey
 from tf_flexops.segmentation.inputs import expand
 from tf_flexops.segmentation.labelling import Job
-from tf_flexops.segmentation.scanfiles import FileLabeller, Options
+from tf_flexops.segmentation.scanfiles import FileLabeller, Neighbors, Options
 from tf_flexops.segmentation.scans import LABEL, Input, name_of
 from tf_flexops.segmentation.scores import Confusion
 from tf_flexops.segmentation.targets import ClassMap, check_map
@@ -95,7 +95,7 @@ class _Scoring(NamedTuple):
 
 
 def _score(
-    labeller: FileLabeller, source: Input, neighbors: Sequence[Path], scoring: _Scoring
+    labeller: FileLabeller, source: Input, neighbors: Neighbors, scoring: _Scoring
 ) -> tuple[Confusion, Any]:
     def truth_of(job: Job) -> np.ndarray:
         truth = _renamed(job.scan.codes(labeller.options.label), scoring.renaming)

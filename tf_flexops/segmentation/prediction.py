@@ -104,7 +104,9 @@ class _Run:
 
         remove_abandoned(out.parent)
         if self.scheduler is None:  # one file is one task, so workers would not help
-            written = write_result(FileLabeller(model, self.options), source, (), request, announce)
+            written = write_result(
+                FileLabeller(model, self.options), source, None, request, announce
+            )
         else:
             written = self._remotely(model, source, request)
         kept = f", of which {written.kept:,} kept their class" * bool(written.kept)

@@ -16,7 +16,7 @@ from tf_flexops.io.streaming import Stream, open_stream, stated_corners
 from tf_flexops.models import LidarLabeller
 from tf_flexops.models._survey import FARTHEST
 from tf_flexops.ops._arguments import check_positive_int
-from tf_flexops.segmentation.boxes import box_of
+from tf_flexops.segmentation.boxes import box_of, gaps
 from tf_flexops.segmentation.context import Surroundings, belong_together
 from tf_flexops.segmentation.labelling import Job, label_points
 from tf_flexops.segmentation.layout import Extent
@@ -30,7 +30,11 @@ from tf_flexops.segmentation.units import Units, parse
 
 REGION_POINTS = 2_000_000  # in memory at once, not counting those around them
 _MOST_SPOOLS, _MOST_SPOOLED_BYTES = 256, 8 << 30
+_BOUNDS_SLACK = 0.05  # of a file's width
 _LABEL = np.dtype([("code", np.int32), ("confidence", np.float32)])
+
+# None for a file that is no part of a survey.
+Neighbors = Sequence[Path] | None
 
 
 @dataclasses.dataclass
@@ -110,8 +114,10 @@ class FileLabeller:
             stream = Stream((scan := Scan.read(source, self.options.units)).cloud)
         return OpenFile(stream, self._job(scan, self.options.keep))
 
-    def label(self, file: OpenFile, neighbors: Sequence[Path] = ()) -> Iterator[tuple[Job, Labels]]:
+    def label(self, file: OpenFile, neighbors: Neighbors) -> Iterator[tuple[Job, Labels]]:
         """Each part of the file with its labels. The long work is done before this returns."""
+        if neighbors is not None:
+            _warn_of_wrong_bounds(file.job.scan)
         is_small = file.stream.count <= self._region_points
         if not file.stream.count or (is_small and not neighbors):
             return iter([(file.job, file.job.run())])
@@ -119,7 +125,7 @@ class FileLabeller:
         with explained("use", scan.path):
             frame = scan.units.anchored(scan.cloud.positions) if self.model.is_robust else Units()
         own = self._spool(scan.path, frame, file.stream)
-        others = list(self._neighbors(scan.path, own, neighbors, frame))
+        others = list(self._neighbors(scan.path, own, neighbors or (), frame))
         if is_small and not others:
             return iter([(file.job, file.job.run())])
 
@@ -177,6 +183,19 @@ class FileLabeller:
 
     def _job(self, scan: Scan, keep: Iterable[int]) -> Job:
         return Job(scan, self.model, keep, self.options.tile_points, self.options.label)
+
+
+def _warn_of_wrong_bounds(scan: Scan) -> None:
+    """The files of a survey find each other by the bounds in their headers."""
+    if not (scan.is_las and len(scan.cloud) and (stated := stated_corners(scan.path))):
+        return
+    box, positions = stated.positions[:, :2], scan.cloud.positions
+    if gaps(positions, positions, box).max() > _BOUNDS_SLACK * np.ptp(box, axis=0).max():
+        warnings.warn(
+            f"points of {scan.path} lie outside the bounds in its header, so it may have missed "
+            "its neighbours, and they it",
+            stacklevel=2,
+        )
 
 
 def _is_usable(positions: np.ndarray) -> np.ndarray:
