@@ -50,18 +50,20 @@ def names_in(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
-def test_two_workers_that_are_stopped_and_resumed_end_as_two_devices_do(machines, tmp_path):
+@pytest.mark.parametrize("stopped", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_two_workers_end_as_two_devices_do(machines, stopped):
     line = f"{TRAIN} --steps 8"
-    chief, other = on_both(machines, line, [None, (3, signal.SIGTERM)])
-    assert (chief[0], other[0]) == (130, 130)
-    assert "Sharing each step among 2 devices of 2 workers." in chief[1]
-    position = checkpoints.read(machines[0] / "m.checkpoint").position
-    assert position.step == 4
-    assert position.streams[0]["rng"] != position.streams[1]["rng"]
+    if stopped:
+        chief, other = on_both(machines, line, [None, (3, signal.SIGTERM)])
+        assert (chief[0], other[0]) == (130, 130)
+        position = checkpoints.read(machines[0] / "m.checkpoint").position
+        assert position.step == 4
+        assert position.streams[0]["rng"] != position.streams[1]["rng"]
 
     chief, other = on_both(machines, f"{line} --resume --log-dir logs")
     assert (chief[0], other[0], chief[2], other[2]) == (0, 0, "", "")
-    assert "Going on from step 4." in chief[1]
+    assert "Sharing each step among 2 devices of 2 workers." in chief[1]
+    assert ("Going on from step 4." in chief[1]) == stopped
     assert list(map(names_in, machines)) == [["a.las", "logs", "m.keras"], ["a.las"]]
 
     code, out, err = run(line, machines[1], cpus=2)
