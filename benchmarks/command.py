@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import laspy
@@ -14,19 +15,26 @@ import numpy as np
 COMMAND = [sys.executable, str(Path(__file__).parents[1] / "flexops_command.py")]
 
 
+def copies(
+    sources: list[laspy.LasData], places: Iterable[np.ndarray], first: int = 0
+) -> Iterator[laspy.PackedPointRecord]:
+    """The sources in turn, each moved to a place on a square grid."""
+    corners = [np.array([las.X.min(), las.Y.min()]) for las in sources]
+    pitch = max(max(np.ptp(las.X), np.ptp(las.Y)) for las in sources)
+    for index, place in enumerate(places, first):
+        records = sources[index % len(sources)].points.copy()
+        x, y = corners[0] - corners[index % len(sources)] + pitch * place
+        records.X, records.Y = records.X + x, records.Y + y
+        yield records
+
+
 def write_mosaic(tiles: list[Path], points: int, path: Path) -> int:
     """Lays the tiles out in turn on a square grid, until there are about this many points."""
     sources = [laspy.read(tile) for tile in tiles]
-    corners = [np.array([las.X.min(), las.Y.min()]) for las in sources]
-    pitch = max(max(np.ptp(las.X), np.ptp(las.Y)) for las in sources)
     count = round(points / np.mean([len(las) for las in sources]))
     columns = int(np.ceil(np.sqrt(count)))
     with laspy.open(path, "w", header=sources[0].header) as writer:
-        for index in range(count):
-            records = sources[index % len(sources)].points.copy()
-            shift = corners[0] - corners[index % len(sources)]
-            x, y = shift + pitch * np.array(divmod(index, columns))
-            records.X, records.Y = records.X + x, records.Y + y
+        for records in copies(sources, (np.array(divmod(i, columns)) for i in range(count))):
             writer.write_points(records)
         return writer.header.point_count
 
@@ -49,10 +57,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         mosaic, tiled, whole = (Path(folder, f"{name}.laz") for name in ("in", "tiled", "whole"))
         print("| Points | Seconds | Microseconds a point | Peak GiB |\n|--:|--:|--:|--:|")
-        for size in (18_000_000, 3_000_000):
+        for size in (50_000_000, 3_000_000):
             count = write_mosaic(arguments.tiles, size, mosaic)
             seconds, peak = predict(arguments.model, mosaic, tiled)
-            print(f"| {count:,} | {seconds:.0f} | {1e6 * seconds / count:.1f} | {peak:.1f} |")
+            print(
+                f"| {count:,} | {seconds:.0f} | {1e6 * seconds / count:.1f} | {peak:.1f} |",
+                flush=True,
+            )
         seconds, peak = predict(arguments.model, mosaic, whole, "--tile-points", str(count))
         agreement = np.mean(laspy.read(tiled).classification == laspy.read(whole).classification)
         print(

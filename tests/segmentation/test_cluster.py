@@ -11,6 +11,7 @@ import time
 
 import psutil
 import pytest
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 import tf_flexops as fx
 from tests.helpers import ROOT
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*may do worse")
 COMMAND = [sys.executable, str(ROOT / "flexops_command.py")]
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 # With this process's kernels, since the results are compared byte for byte.
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "TF_ENABLE_ONEDNN_OPTS": str(+IsMklEnabled())}
 
 
 @pytest.fixture(scope="module")

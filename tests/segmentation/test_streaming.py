@@ -6,6 +6,7 @@ import tempfile
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from numpy.testing import assert_array_equal
 
 import tf_flexops as fx
@@ -98,10 +99,18 @@ def test_the_points_around_a_region_are_limited_to_the_nearest(large, tmp_path, 
     assert np.mean(labels.codes == whole.codes) > 0.99
 
 
-def test_a_model_of_version_0_1_streams_too(large, tmp_path):
+def test_a_model_of_version_0_1_gets_the_terrain_of_the_whole_file(large, tmp_path):
     model = fx.segmentation.load(ROOT / "tests" / "stored" / "labeller-0.1.keras")
-    streamed = predict(large, tmp_path / "a.laz", model, **SMALL)
-    assert np.mean(streamed.codes == classify(large, model, **SMALL).codes) > 0.98
+
+    # Its own network is untrained, and samples at random. This one shows the terrain that it gets.
+    def decide(positions, attributes, terrain):
+        height = tf.reduce_mean(terrain.heights(positions), 1) / 5
+        return tf.stack([height, 0 * height], 1), tf.cast(height > 1, tf.int32)
+
+    model.decide = decide
+    streamed, whole = predict(large, tmp_path / "a.laz", model, **SMALL), classify(large, model)
+    assert whole.confidence.std() > 0.05
+    assert np.mean(np.abs(streamed.confidence - whole.confidence) < 0.01) > 0.98
 
 
 def test_pages_give_back_every_point_of_a_box_and_few_others(rng):

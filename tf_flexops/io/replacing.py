@@ -82,12 +82,12 @@ def removed_if_terminated(remove: Callable[[], object]) -> Iterator[None]:
         try:
             remove()
         finally:
-            if isinstance(outer := before[number], _Remover):
+            if isinstance(outer := before[signal.Signals(number)], _Remover):
                 outer(number, frame)
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
-    before: dict[int, Any] = {}
+    before: dict[signal.Signals, Any] = {}
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGHUP):
             # A program's own handler decides for itself whether the process ends.

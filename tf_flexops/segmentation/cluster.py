@@ -34,6 +34,7 @@ _LOOPBACK = "127.0.0.1"
 # These choose TensorFlow's kernels, and so the last digits of a result.
 _SHARED_SETTINGS = ("KERAS_BACKEND", "TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS")
 _POLL_SECONDS = 2
+_LEAVE_CTRL_C_TO_THE_CLIENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextlib.contextmanager
@@ -64,6 +65,7 @@ def _local_cluster(workers: int) -> Iterator[Any]:
             host=_LOOPBACK,
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
+            preload=[_LEAVE_CTRL_C_TO_THE_CLIENT],
             silence_logs=logging.CRITICAL,
             env={"TF_NUM_INTRAOP_THREADS": threads, "TF_FORCE_GPU_ALLOW_GROWTH": "true"},
         )
@@ -86,21 +88,19 @@ class _Cluster(Engine):
             setup = pickle.dumps(_Setup(__version__, saved.read_bytes(), options))
         # As the result of a task it reaches each worker once, and outlives any of them.
         self._setup = client.submit(bytes, setup, key=f"flexops-model-{self._run}")
+        if not self._workers():
+            warnings.warn("the scheduler has no workers; waiting for some", stacklevel=2)
 
     def path(self, path: Path) -> Path:
         return path.absolute()
 
     def map(self, work: Work, tasks: Sequence[tuple[Any, ...]]) -> Iterator[tuple[int, Outcome]]:
         """A worker has one task at a time, so a file that kills workers takes no other with it."""
-        stretches, has_warned = _Stretches(len(tasks)), False
+        stretches = _Stretches(len(tasks))
         running: dict[Any, tuple[str, int]] = {}
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         while stretches or running:
-            workers = self._workers()
-            if not workers and not has_warned:
-                has_warned = True
-                warnings.warn("the scheduler has no workers; waiting for some", stacklevel=2)
-            for worker in workers - {worker for worker, _ in running.values()}:
+            for worker in self._workers() - {worker for worker, _ in running.values()}:
                 if stretches:
                     index = stretches.next_for(worker)
                     future = self._submit(work, tasks[index], worker)

@@ -112,7 +112,7 @@ def belong_together(own: Spool, other: Spool, cell: float) -> bool:
         covered = _in_cells_of(ground, sample["position"], cell) >= 0
         if np.average(covered, weights=sample["weight"]) > 0.5:
             return False
-    partners = _in_cells_of(*grounds, cell)
+    partners = _in_cells_of(grounds[0], grounds[1], cell)
     steps = np.abs(grounds[0][partners, 2] - grounds[1][:, 2])[partners >= 0]
     return not len(steps) or bool(np.quantile(steps, 0.25) <= cell)
 

@@ -159,7 +159,7 @@ class _Run:
             "points": points,
         }
         self._say(
-            f"Wrote {len(summary['written']):,} of {len(results):,} files, with {points:,} "
+            f"Wrote {len(missing) - len(failures):,} of {len(results):,} files, with {points:,} "
             f"classified points, to {folder}."
             + f" Skipped {len(skipped):,} already there; --overwrite redoes them."
             * bool(skipped)
