@@ -14,7 +14,7 @@ BUILDIFIER = $$($(TOOL) buildifier)/bin/buildifier
 # What depends most on the versions of Keras, NumPy and the file libraries, and a call of every op.
 OLDEST_TESTS = tests/segmentation/test_command.py::test_predict_changes_only_the_classes_and_evaluate_agrees \
   $(patsubst %,tests/test_%.py,models labeller model_fitting stored_formats layers io io_las io_ply_pcd library \
-  raw_ops) tests/segmentation/test_units.py tests/segmentation/test_progress.py \
+  io_text io_arrays io_e57 io_interrupted raw_ops) tests/segmentation/test_units.py tests/segmentation/test_progress.py \
   tests/test_xla.py::test_results_and_gradients_agree
 # pip compiles no bytecode here, so Python must, or each import of TensorFlow takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE

@@ -2,7 +2,6 @@
 
 import os
 import resource
-import tempfile
 
 import numpy as np
 import pytest
@@ -116,7 +115,7 @@ def test_a_model_of_version_0_1_gets_the_terrain_of_the_whole_file(large, tmp_pa
 def test_pages_give_back_every_point_of_a_box_and_few_others(rng):
     records = np.zeros(20_000, [("position", float, (3,)), ("row", int)])
     records["position"], records["row"] = rng.uniform(0, 100, (20_000, 3)), np.arange(20_000)
-    store = pages.Pages(pages.Scratch(), records.dtype)
+    store = pages.Pages(pages.Shelf(), records.dtype)
     for half in np.split(records, 2):
         store.add(half)
     box = np.array([[20.0, 30], [35, 40]])
@@ -141,7 +140,7 @@ def test_a_full_temporary_folder_is_named(large, tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
     try:
-        with pytest.raises(OSError, match=f"in {tempfile.gettempdir()}: File too large; TMPDIR"):
+        with pytest.raises(ValueError, match=r"cannot keep points in /.*: File too large; TMPDIR"):
             predict(large, tmp_path / "a.laz", **SMALL)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

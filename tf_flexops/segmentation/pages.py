@@ -1,68 +1,24 @@
 """Keeps points in a temporary file, from which those in any box on the map can be read back."""
 
-import contextlib
 import math
-import os
-import tempfile
-import weakref
 from collections.abc import Iterator
 
 import numpy as np
 
 from tf_flexops.io._values import blocks
 from tf_flexops.segmentation.boxes import EVERYWHERE, box_of, gaps
+from tf_flexops.segmentation.shelf import Shelf
 
 _PAGE = 2048  # points
-
-
-class ScratchError(OSError):
-    """The fault is this machine's, and not that of the file in work."""
-
-
-class Scratch:
-    """A file without a name, so that not even a killed process leaves it behind."""
-
-    def __init__(self) -> None:
-        with _explained():
-            self.file = tempfile.TemporaryFile()  # noqa: SIM115
-        self.size = 0
-        weakref.finalize(self, _discard, self.file)
-
-    def append(self, records: np.ndarray) -> int:
-        """Returns where they start."""
-        with _explained():
-            self.file.write(records.data)
-            self.file.flush()
-        self.size += records.nbytes
-        return self.size - records.nbytes
-
-    def read(self, start: int, size: int) -> bytes:
-        return os.pread(self.file.fileno(), size, start)
-
-
-def _discard(file: contextlib.AbstractContextManager[object]) -> None:
-    with contextlib.suppress(OSError), file:  # after a full disk, closing fails too
-        pass
-
-
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ScratchError(
-            f"cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}; "
-            "TMPDIR names another folder"
-        ) from error
 
 
 class Pages:
     """Records with the field "position", in pages that each cover a small part of the map."""
 
-    def __init__(self, scratch: Scratch, dtype: np.dtype) -> None:
-        self._scratch, self.dtype = scratch, dtype
+    def __init__(self, shelf: Shelf, dtype: np.dtype) -> None:
+        self._shelf, self.dtype = shelf, dtype
         self._boxes = np.zeros((0, 2, 2))
-        self._places = np.zeros((0, 2), np.int64)  # start and size
+        self._places = np.zeros((0, 2), np.int64)  # the first byte, and the number of records
 
     @property
     def box(self) -> np.ndarray:
@@ -75,8 +31,8 @@ class Pages:
         firsts = np.arange(0, len(records), _PAGE)
         plan = records["position"][:, :2]
         boxes = np.stack([np.minimum.reduceat(plan, firsts), np.maximum.reduceat(plan, firsts)], 1)
-        places = np.column_stack([firsts, np.diff(firsts, append=len(records))])
-        places = places * self.dtype.itemsize + [self._scratch.append(records), 0]
+        starts = self._shelf.append(records) + firsts * self.dtype.itemsize
+        places = np.column_stack([starts, np.diff(firsts, append=len(records))])
         self._boxes = np.concatenate([self._boxes, boxes])
         self._places = np.concatenate([self._places, places])
 
@@ -85,7 +41,10 @@ class Pages:
         places = self._places[gaps(self._boxes[:, 0], self._boxes[:, 1], box) <= distance]
         for rows in blocks(len(places) * _PAGE):
             chosen = places[-(-rows.start // _PAGE) : -(-rows.stop // _PAGE)]
-            yield np.frombuffer(b"".join(self._scratch.read(*p) for p in chosen), self.dtype)
+            records, ends = np.empty(chosen[:, 1].sum(), self.dtype), np.cumsum(chosen[:, 1])
+            for (start, count), end in zip(chosen, ends, strict=True):
+                self._shelf.read_into(records[end - count : end], start)
+            yield records
 
     def everything(self) -> np.ndarray:
         return np.concatenate([np.zeros(0, self.dtype), *self.near(EVERYWHERE)])

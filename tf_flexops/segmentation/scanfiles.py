@@ -21,8 +21,8 @@ from tf_flexops.segmentation.context import Surroundings, belong_together
 from tf_flexops.segmentation.labelling import Job, label_points
 from tf_flexops.segmentation.layout import Extent
 from tf_flexops.segmentation.mismatch import warn_of_differences
-from tf_flexops.segmentation.pages import Scratch
 from tf_flexops.segmentation.scans import LABEL, Input, Scan
+from tf_flexops.segmentation.shelf import Shelf, ShelfError
 from tf_flexops.segmentation.spool import Spool, ground_cell
 from tf_flexops.segmentation.targets import check_codes
 from tf_flexops.segmentation.tiles import TILE_POINTS, Labels
@@ -68,16 +68,16 @@ class LabelStore:
     """A file's labels, on disk. They are mapped anew for each use, which leaves none in memory."""
 
     def __init__(self, count: int) -> None:
-        self._scratch = Scratch()
+        self._shelf = Shelf()
         for rows in blocks(count):
-            self._scratch.append(np.zeros(rows.stop - rows.start, _LABEL))
+            self._shelf.append(np.zeros(rows.stop - rows.start, _LABEL))
 
     def put(self, rows: np.ndarray | slice, labels: Labels) -> None:
         for whole, part in zip(self.all(), labels, strict=True):
             whole[rows] = part
 
     def all(self) -> Labels:
-        records = np.asarray(np.memmap(self._scratch.file, _LABEL, "r+"))
+        records = np.asarray(np.memmap(self._shelf.file, _LABEL, "r+"))
         return Labels(records["code"], records["confidence"])
 
 
@@ -157,6 +157,8 @@ class FileLabeller:
         for neighbor in neighbors:
             try:
                 spool = self._spool(neighbor, frame)
+            except ShelfError:
+                raise
             except ValueError as error:
                 warnings.warn(f"{path} is labelled without a neighbour: {error}", stacklevel=2)
                 continue
@@ -170,7 +172,7 @@ class FileLabeller:
         self._spools[path, frame] = spool
         while (
             len(self._spools) > _MOST_SPOOLS
-            or sum(kept.scratch.size for kept in self._spools.values()) > _MOST_SPOOLED_BYTES
+            or sum(kept.shelf.size for kept in self._spools.values()) > _MOST_SPOOLED_BYTES
         ):
             self._spools.popitem(last=False)
         return spool

@@ -1,4 +1,4 @@
-"""Keeps arrays on disk, so that memory does not grow with the training data."""
+"""Keeps arrays on disk, so that memory does not grow with the data."""
 
 import contextlib
 import os
@@ -12,6 +12,10 @@ import numpy as np
 _FOR_LARGE_FILES = "/var/tmp"
 
 
+class ShelfError(ValueError):
+    """The fault is this machine's, and not that of the file in work."""
+
+
 class Shelf:
     """Its file has no name, so the system removes it however the process ends."""
 
@@ -20,46 +24,48 @@ class Shelf:
         has_better = is_free_to_choose and os.access(_FOR_LARGE_FILES, os.W_OK | os.X_OK)
         self._folder = _FOR_LARGE_FILES if has_better else tempfile.gettempdir()
         with self._explained():
-            self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
-        self.close = weakref.finalize(self, self._file.close)
-        self._entries: list[tuple[int, list[tuple[tuple[int, ...], np.dtype]]]] = []
-        self._size = 0
+            self.file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
+        self.close = weakref.finalize(self, self.file.close)
+        self._entries: list[list[tuple[int, tuple[int, ...], np.dtype]]] = []
+        self.size = 0
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def put(self, arrays: Iterable[np.ndarray]) -> int:
         """Returns the index under which `get` finds them."""
-        start, layout = self._size, []
-        for array in arrays:
-            rest = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-            while len(rest):
-                with self._explained():
-                    count = os.pwrite(self._file.fileno(), rest.data, self._size)
-                rest, self._size = rest[count:], self._size + count
-            layout.append((array.shape, array.dtype))
-        self._entries.append((start, layout))
+        self._entries.append([(self.append(array), array.shape, array.dtype) for array in arrays])
         return len(self._entries) - 1
 
     def get(self, index: int) -> list[np.ndarray]:
         """New copies. Several threads may call this at once."""
-        offset, layout = self._entries[index]
-        arrays = [np.empty(shape, dtype) for shape, dtype in layout]
-        for array in arrays:
-            rest = array.reshape(-1).view(np.uint8)
-            while len(rest):
-                with self._explained():
-                    if not (count := os.preadv(self._file.fileno(), [rest.data], offset)):
-                        raise OSError("its temporary file was cut short")
-                rest, offset = rest[count:], offset + count
-        return arrays
+        entry = self._entries[index]
+        return [self.read_into(np.empty(shape, dtype), start) for start, shape, dtype in entry]
+
+    def append(self, array: np.ndarray) -> int:
+        """Returns where it starts in the file."""
+        start, rest = self.size, np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        while len(rest):
+            with self._explained():
+                count = os.pwrite(self.file.fileno(), rest.data, self.size)
+            rest, self.size = rest[count:], self.size + count
+        return start
+
+    def read_into(self, array: np.ndarray, start: int) -> np.ndarray:
+        rest = array.reshape(-1).view(np.uint8)
+        while len(rest):
+            with self._explained():
+                if not (count := os.preadv(self.file.fileno(), [rest.data], start)):
+                    raise OSError("its temporary file was cut short")
+            rest, start = rest[count:], start + count
+        return array
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise ValueError(
-                f"cannot keep the training data in {self._folder}: {error.strerror or error}; "
+            raise ShelfError(
+                f"cannot keep points in {self._folder}: {error.strerror or error}; "
                 "TMPDIR chooses another folder"
             ) from error

@@ -12,7 +12,8 @@ from tf_flexops.models._survey import FARTHEST
 from tf_flexops.ops.voxels import voxel_downsample
 from tf_flexops.segmentation.boxes import EVERYWHERE
 from tf_flexops.segmentation.labelling import Job
-from tf_flexops.segmentation.pages import Pages, Scratch
+from tf_flexops.segmentation.pages import Pages
+from tf_flexops.segmentation.shelf import Shelf
 
 _SAMPLE = 2048  # points of each block
 _POSITION = ("position", np.float64, (3,))
@@ -52,10 +53,10 @@ class Spool:
 
     def __init__(self, model: LidarLabeller, jobs: Iterable[Job]) -> None:
         attributes = ("attributes", np.float32, (len(model.attributes),))
-        self.scratch = Scratch()
-        self.points = Pages(self.scratch, np.dtype([_POSITION, attributes, ("row", np.int64)]))
-        self.ground = Pages(self.scratch, np.dtype([_POSITION]))
-        self.sample = Pages(self.scratch, np.dtype([_POSITION, attributes, ("weight", float)]))
+        self.shelf = Shelf()
+        self.points = Pages(self.shelf, np.dtype([_POSITION, attributes, ("row", np.int64)]))
+        self.ground = Pages(self.shelf, np.dtype([_POSITION]))
+        self.sample = Pages(self.shelf, np.dtype([_POSITION, attributes, ("weight", float)]))
         start = 0
         for job in jobs:
             positions = job.visible
