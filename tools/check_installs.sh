@@ -22,7 +22,7 @@ install() {
   local pip=(pip install --quiet --no-compile)
   case $1 in
     wheel) "${pip[@]}" "${wheel}[cli]" ;;
-    checkout) (cd source && "${pip[@]}" '.[cli]') ;;
+    checkout) (cd source && "${pip[@]}" '.[cli,cluster]') ;;
     sdist)
       "$tools/python" -m build --quiet --sdist --no-isolation --skip-dependency-check source
       "${pip[@]}" "$(ls source/dist/*.tar.gz)[cli]"
@@ -52,6 +52,7 @@ use() {
     flexops train "$tiles"/train_*.laz --classes 1,2,3,4,5,6 --steps 10 --out model.keras
     flexops predict model.keras "$tiles"/val_*.laz --out labelled.laz --plot labelled.png
     test -s labelled.laz -a -s labelled.png
+    [[ $1 != checkout ]] || flexops predict "$tiles" --out labelled --workers 2
   else
     flexops train out/demo/unseen.laz --steps 10 --out model.keras
   fi
