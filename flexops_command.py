@@ -283,7 +283,7 @@ def export(**arguments: Any) -> None:
 
 
 @flexops.command()
-@click.argument("sources", nargs=-1, metavar="[FILE|MODEL.keras|builtin]...")
+@click.argument("sources", nargs=-1, metavar="[INPUT|MODEL.keras|builtin]...")
 @_units
 @_columns
 def info(**arguments: Any) -> None:

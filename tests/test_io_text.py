@@ -102,6 +102,7 @@ def test_coordinates_are_found_by_name(load):
 
 
 @pytest.mark.parametrize("header", ["", "a,b,c,d\n", "x,y,z,other\n", "x y z in metres, roughly\n"])
+@pytest.mark.filterwarnings("ignore:.*elsewhere than the header")
 def test_columns_override_a_header(load, header):
     cloud = load(header + ROWS, columns=["y", "x", "z", "label"])
     assert_array_equal(cloud.positions[:, [1, 0, 2]], POSITIONS)
@@ -340,3 +341,16 @@ def test_names_of_results():
         assert files.result_name(f"in/{name}") == name
     assert files.result_name("in/a.b.E57") == "a.b.ply"
     assert files.result_name("000000.bin") == "000000.ply"
+
+
+def test_columns_that_contradict_the_header_are_followed_with_a_warning(tmp_path):
+    (path := tmp_path / "a.csv").write_text("id,y,x,z\n1,2,3,4\n")
+    with pytest.warns(UserWarning, match="put x, y or z elsewhere than the header 'id', 'y'"):
+        assert io.read(path, columns=["x", "y", "z", "c"]).positions.tolist() == [[1, 2, 3]]
+
+
+def test_a_title_is_not_lost_by_writing_in_place(tmp_path):
+    (path := tmp_path / "a.xyz").write_text(text := "# Site 12, EPSG:25832\n1 2 3\n")
+    with pytest.raises(ValueError, match="would lose the title and comments"):
+        io.write(path, io.read(path))
+    assert path.read_text() == text

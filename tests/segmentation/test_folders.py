@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import warnings
 from pathlib import Path
@@ -58,6 +59,7 @@ def test_tiles_get_the_labels_of_the_merged_file(village, merged, tmp_path, suff
     assert differing(joined, merged.confidence) < 0.01 < differing(alone, merged.confidence)
 
 
+@pytest.mark.filterwarnings("ignore:these results are skipped")
 def test_a_tile_in_the_middle_of_a_roof_finds_the_ground_beyond_it(tmp_path):
     hall = large_roof(2)
     rows, _ = cut(hall, tmp_path / "in", 5)
@@ -132,11 +134,29 @@ def test_which_files_are_neighbours():
     beside, near, far = extent(100, 0), extent(0, 250), extent(0, 350)
     files = [extent(0, 0), far, near, beside, extent(-100, 0, units="foot"), None, extent(5, 5)]
     layout = Layout(files, reach=200)
-    assert layout.neighbors(0) == [3, 2]
+    assert layout.neighbors(0) == [6, 3, 2]
     assert layout.neighbors(5) == []
     assert sorted(layout.route()) == list(range(len(files)))
-    frames = Layout([*(extent(i, 0) for i in range(4)), extent(110, 0)], reach=200)
-    assert [frames.neighbors(index) for index in range(5)] == [[]] * 5
+
+
+def test_slanted_strips_are_neighbours_though_their_boxes_overlap(village, merged, tmp_path):
+    strips = (village.positions[:, :2] - village.positions[:, :2].min(0)).sum(1) // 12
+    rows = {f"{strip:.0f}.laz": np.flatnonzero(strips == strip) for strip in np.unique(strips)}
+    (tmp_path / "in").mkdir()
+    for name, chosen in rows.items():
+        fx.io.write(tmp_path / "in" / name, part(village, chosen))
+    predict(tmp_path / "in", tmp_path / "out", confidence=True)
+    assert np.mean(gathered(tmp_path / "out", rows) == merged.codes) > 0.995
+    assert differing(gathered(tmp_path / "out", rows, "confidence"), merged.confidence) < 0.01
+
+
+def test_the_frames_of_a_sequence_are_labelled_alone(tiles, tmp_path):
+    frame = fx.io.read(path := tmp_path / "in" / "tile00.laz")
+    for index in range(3):
+        fx.io.write(tmp_path / "in" / f"frame{index}.laz", frame)
+    predict(tmp_path / "in", tmp_path / "out", confidence=True)
+    found = fx.io.read(tmp_path / "out" / path.name).attributes["confidence"]
+    assert_array_equal(found, classify(path).confidence)
 
 
 def test_a_header_without_bounds_hides_no_neighbour(tiles, tmp_path):
@@ -174,6 +194,39 @@ def test_a_second_run_does_only_what_is_missing(tiles, tmp_path, capsys, monkeyp
     assert contents(out) == first
 
 
+def test_a_result_that_is_not_its_inputs_is_named_and_an_empty_one_redone(tiles, tmp_path):
+    predict(tmp_path / "in", out := tmp_path / "out")
+    first = contents(out)
+    os.utime(out / "tile00.laz", (1, 1))
+    shutil.copy(out / "tile03.laz", out / "tile01.laz")
+    (out / "tile02.laz").write_bytes(b"")
+    with pytest.warns(UserWarning, match=r"redo them: [^,]*tile00\.laz, [^,]*tile01\.laz$"):
+        assert predict(tmp_path / "in", out)["written"] == [out / "tile02.laz"]
+    assert contents(out) == first | {"tile01.laz": first["tile03.laz"]}
+
+
+def test_evaluate_passes_over_a_lake_and_scores_no_file_twice(tiles, tmp_path):
+    lake = fx.io.read(path := tmp_path / "in" / "tile00.laz")
+    lake.attributes["classification"][:] = 9
+    fx.io.write(path, lake)
+    with pytest.warns(UserWarning, match=r"tile00\.laz has no labels of the classes"):
+        report = evaluate([tmp_path / "in", tmp_path / "in" / "tile01.laz"])
+    assert report["scored_points"] == sum(map(len, tiles.values())) - len(lake)
+    lake.attributes["classification"][::3] = 2
+    with pytest.warns(UserWarning, match="most points are not scored"):
+        evaluate(lake)
+
+
+def test_wrong_columns_are_refused_before_any_work(tiles, tmp_path):
+    with pytest.raises(ValueError, match=r"^columns must be x, y, z"):
+        predict(tmp_path / "in", tmp_path / "out", columns=["x", "y"])
+    np.ones((3, 4), "<f4").tofile(tmp_path / "in" / "a.bin")
+    np.savetxt(tmp_path / "in" / "b.xyz", np.eye(3))
+    with pytest.raises(ValueError, match=r"would describe both .*b\.xyz and .*a\.bin"):
+        predict(tmp_path / "in", tmp_path / "out", columns=["x", "y", "z"])
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_bad_file_is_reported_and_the_rest_are_finished(tiles, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     whole = (bad := tmp_path / "in" / "tile01.laz").read_bytes()
@@ -187,7 +240,7 @@ def test_a_bad_file_is_reported_and_the_rest_are_finished(tiles, tmp_path, capsy
     assert empty == "error: cannot read in/empty.las: the file is empty"
     assert cut_short.startswith("error: cannot read in/tile01.laz: ")
     assert summary == "error: 2 of 5 files failed"
-    assert "is labelled without a neighbour: cannot read in/tile01.laz" in text.err
+    assert re.search("is labelled without a neighbour, .*: cannot read in/tile01.laz", text.err)
 
     assert call("evaluate in --json") == 1
     scored = [file["file"] for file in json.loads(capsys.readouterr().out)["files"]]
@@ -215,9 +268,10 @@ def test_only_a_folders_own_clouds_are_taken(tiles, tmp_path):
     folder = tmp_path / "in"
     (folder / "README.txt").write_text("These tiles were flown in May.\nAsk the office for more.\n")
     (folder / "tile00.lax").write_bytes(b"an index")
+    (folder / "tile00.ptx").write_text("a format that is not read")
     (folder / "._tile00.laz").write_bytes(b"from a Mac")
     for _ in range(2):
-        with pytest.warns(UserWarning, match=r"not point clouds: README\.txt$"):
+        with pytest.warns(UserWarning, match=r"can be read: README\.txt, tile00\.ptx$"):
             summary = predict(folder, folder / "classified")
     assert [path.name for path in summary["skipped"]] == list(tiles)
     with pytest.raises(ValueError, match="holds no point clouds"):

@@ -80,7 +80,7 @@ def test_columns_name_those_of_a_table():
 
 
 def test_a_full_disk_is_not_blamed_on_the_inputs():
-    with files_of_at_most(15_000), pytest.raises(ValueError, match="training data") as raised:
+    with files_of_at_most(15_000), pytest.raises(ValueError, match="keep points") as raised:
         train("tiles", None, **OPTIONS)
     assert str(raised.value).endswith("File too large; TMPDIR chooses another folder")
 

@@ -19,6 +19,7 @@ from tf_flexops.cli import tables
 from tf_flexops.io.replacing import explained
 from tf_flexops.io.streaming import is_las
 from tf_flexops.segmentation import devices
+from tf_flexops.segmentation.inputs import expand
 
 _INTERRUPTED = 130  # as a shell reports Ctrl-C
 _DEMO_SCENE = {"seed": 14, "size": 110, "density": 8}
@@ -84,8 +85,11 @@ def export(model: Path | None, folder: Path) -> None:
 
 
 def info(sources: Sequence[str] = (), **options: Any) -> None:
-    for index, source in enumerate(sources):
-        print("\n" * (index > 0) + tables.description(source, segmentation.info(source, **options)))
+    for index, source in enumerate(expand(sources)):
+        print(
+            "\n" * (index > 0)
+            + tables.description(str(source), segmentation.info(source, **options))
+        )
     if sources:
         return
     present = [device.name.partition(":")[2] for device in tf.config.list_physical_devices()]

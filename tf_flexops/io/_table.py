@@ -180,7 +180,7 @@ def write_rows(
 ) -> None:
     """Writes the file, and warns of `notes`, which a mere check of the cloud should not."""
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, stacklevel=4)
     file.write(header.encode())
     for rows in blocks(len(columns[0])):
         block = np.empty(rows.stop - rows.start, dtype)

@@ -94,8 +94,8 @@ class _Table:
         omitted = tuple(f"the column {self.layout.names[i]!r}" for i in sorted(self.words))
         for column in omitted:
             warnings.warn(f"{column} is left out, because it holds no numbers", stacklevel=4)
-        extras = ("the title and comments",) if self.has_comments else ()
-        return _columns.assemble(names, columns, Source(extras=extras + omitted, omitted=omitted))
+        omitted += ("the title and comments",) * self.has_comments
+        return _columns.assemble(names, columns, Source(extras=omitted, omitted=omitted))
 
     def _rows_among(self, first: int, block: list[str]) -> tuple[Sequence[int], list[str]]:
         numbers = range(first, first + len(block))

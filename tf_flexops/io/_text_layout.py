@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -59,6 +60,8 @@ def find_layout(lines: Iterator[Line], columns: Sequence[str] | None) -> Layout:
         names = list(columns)
         if not filled <= len(names) <= width:
             raise _columns.count_mismatch(names, filled, f"line {row.number}")
+        if header is not None:
+            _warn_of_moved_axes(_split_header(header, separator), names)
     elif header is not None:
         names = _names(header, separator, range(filled, width + 1), row)
     else:
@@ -158,16 +161,29 @@ def _is_several(cell: str) -> bool:
     return len(words) > 1 and all(map(text.is_number, words)) and not text.is_grouped(cell)
 
 
-def _names(header: Line, separator: str | None, widths: range, row: Line) -> list[str]:
+def _split_header(header: Line, separator: str | None) -> list[str]:
     """The header's names. One that was added by hand may not use the separator of the rows."""
     splits = [text.header_names(header.text, s) for s in (separator, *text.SEPARATORS)]
-    splits = [names for names in splits if all(_columns.axis_candidates(names))]
-    if len(splits[0]) not in widths:
+    return next(names for names in splits if all(_columns.axis_candidates(names)))
+
+
+def _warn_of_moved_axes(stated: Sequence[str], given: Sequence[str]) -> None:
+    pairs = zip(*map(_columns.axis_candidates, (stated, given)), strict=True)
+    if any(new and set(new).isdisjoint(old) for old, new in pairs):
+        warnings.warn(
+            f"the columns {_columns.shown(given)} put x, y or z elsewhere than the header "
+            f"{_columns.shown(stated)} does",
+            stacklevel=2,
+        )
+
+
+def _names(header: Line, separator: str | None, widths: range, row: Line) -> list[str]:
+    if len(names := _split_header(header, separator)) not in widths:
         raise ValueError(
-            f"line {header.number} names {len(splits[0])} columns ({_columns.shown(splits[0])}), "
+            f"line {header.number} names {len(names)} columns ({_columns.shown(names)}), "
             f"but line {row.number} has {widths[0]} values; correct it, or {HOW_TO_NAME}"
         )
-    return splits[0]
+    return names
 
 
 def _require_only_titles(

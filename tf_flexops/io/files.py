@@ -77,7 +77,7 @@ def read(path: PathLike, *, columns: Sequence[str] | None = None) -> PointCloud:
     """
     path = Path(path)
     if columns is not None:
-        columns = _checked_names(columns)
+        columns = checked_names(columns)
     with explained("read", path), path.open("rb") as file:
         reader = reader_of(path)
         if not file.peek(1):
@@ -170,6 +170,11 @@ def is_cloud(path: PathLike) -> bool:
         return True
 
 
+def takes_columns(path: PathLike) -> bool:
+    form = _FORMATS.get(_extension(Path(path)))
+    return bool(form and form.takes_columns)
+
+
 def result_name(path: PathLike) -> str:
     """The name of a classified copy: the file's own, or a PLY's if its format is only read."""
     path = Path(path)
@@ -186,7 +191,7 @@ def reader_of(path: Path) -> ModuleType:
     return _module(path, _READERS)
 
 
-def _checked_names(columns: Sequence[str]) -> list[str]:
+def checked_names(columns: Sequence[str]) -> list[str]:
     names = list(columns)
     if isinstance(columns, str) or not all(isinstance(name, str) for name in names):
         raise TypeError(f"columns must be a list of names, got {columns!r}")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -61,12 +62,22 @@ def open_stream(path: Path, columns: Sequence[str] | None, most_whole: int) -> S
     return Stream(files.read(path, columns=columns))
 
 
-def stated_corners(path: Path) -> PointCloud | None:
-    """The least and the greatest corner in a file's header, if it has any that can be true."""
+def _header_of(path: Path) -> Any:
     if not is_las(path):
         return None
     with explained("read", path), path.open("rb") as file:
-        source = files.reader_of(path).read_source(file)
+        return files.reader_of(path).read_source(file)
+
+
+def stated_count(path: Path) -> int | None:
+    """The number of points in the header of a LAS or LAZ file."""
+    return (source := _header_of(path)) and source.header.point_count
+
+
+def stated_corners(path: Path) -> PointCloud | None:
+    """The least and the greatest corner in a file's header, if it has any that can be true."""
+    if (source := _header_of(path)) is None:
+        return None
     corners = np.array([source.header.mins, source.header.maxs])
     is_usable = np.isfinite(corners).all() and np.all(corners[0, :2] < corners[1, :2])
     return PointCloud(corners, source=source) if is_usable else None

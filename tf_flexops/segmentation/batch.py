@@ -12,11 +12,10 @@ from tf_flexops.io import PointCloud
 from tf_flexops.models import LidarLabeller
 from tf_flexops.ops._arguments import check_positive_int
 from tf_flexops.segmentation.context import reach_of
+from tf_flexops.segmentation.inputs import summary_of
 from tf_flexops.segmentation.layout import Extent, Layout
 from tf_flexops.segmentation.scanfiles import FileLabeller, Options
 from tf_flexops.segmentation.scans import Input
-
-_MOST_NAMED = 5
 
 # It is called with a `FileLabeller`, a file, and its task's other arguments.
 Work = Callable[..., Any]
@@ -36,9 +35,7 @@ class FilesFailed(ValueError):
         self.summary = f"{len(failures):,} of {total:,} files failed"
 
     def __str__(self) -> str:
-        causes = list(self.failures.values())
-        more = [f"and {len(causes) - _MOST_NAMED:,} more"] * (len(causes) > _MOST_NAMED)
-        return f"{self.summary}: " + "\n".join(causes[:_MOST_NAMED] + more)
+        return f"{self.summary}: {summary_of(list(self.failures.values()))}"
 
 
 class Outcome(NamedTuple):

@@ -21,7 +21,7 @@ def gaps(
     return np.maximum(np.maximum(x, y), 0)
 
 
-def area(boxes: np.ndarray) -> np.ndarray:
+def _area(boxes: np.ndarray) -> np.ndarray:
     sides = np.maximum(boxes[..., 1, :] - boxes[..., 0, :], 0)
     return sides[..., 0] * sides[..., 1]
 
@@ -29,4 +29,4 @@ def area(boxes: np.ndarray) -> np.ndarray:
 def overlap(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
     """The area that each of `boxes` shares with `box`."""
     corners = np.maximum(boxes[..., 0, :], box[0]), np.minimum(boxes[..., 1, :], box[1])
-    return area(np.stack(corners, -2))
+    return _area(np.stack(corners, -2))

@@ -14,6 +14,7 @@ from tf_flexops.segmentation import dataset
 from tf_flexops.segmentation.augmentation import DISTORTED, Piece, vary
 from tf_flexops.segmentation.course import DISTORTED_SHARE, Course
 from tf_flexops.segmentation.cropping import POINTS_PER_CROP
+from tf_flexops.segmentation.inputs import summary_of
 from tf_flexops.segmentation.scans import LABEL, USUAL_ATTRIBUTES, Input, Scan
 from tf_flexops.segmentation.sources import Reader, labelled
 from tf_flexops.segmentation.targets import ClassMap
@@ -53,7 +54,7 @@ class Crops:
         reader = Reader(label, map, units, columns, attributes)
         material = dataset.gather(reader, labelled(inputs), (), classes, attributes)
         if material.failures:
-            raise ValueError(dataset.summary_of(material.failures))
+            raise ValueError(summary_of(material.failures))
         self.classes, self.attributes = material.classes, tuple(material.attributes)
         self._columns = columns
         rng = np.random.default_rng(seed)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tf_flexops.ops.voxels import voxel_downsample
 from tf_flexops.segmentation import tiles
 from tf_flexops.segmentation.augmentation import Piece
+from tf_flexops.segmentation.inputs import summary_of
 from tf_flexops.segmentation.scans import NEVER_CLASSIFIED, USUAL_ATTRIBUTES, listed
 from tf_flexops.segmentation.shelf import Shelf
 from tf_flexops.segmentation.sources import Labelled as Labelled
@@ -21,7 +22,6 @@ _SAMPLED_POINTS = 300_000  # for each validation, and to measure the attributes
 _PATCH_POINTS = 256
 _PATCHES_PER_HELD_OUT = 40
 _MOST_CLASSES = 1000
-_MOST_NAMED = 5
 # Beyond its margin, a piece keeps the lowest points only, for the estimate of the ground.
 _FAR_CELL, _FAR_REACH = 3.0, 120.0  # in the model's cells
 
@@ -79,11 +79,6 @@ def _with_labels(
     if not kept:
         raise ValueError(summary_of(failures))
     return kept
-
-
-def summary_of(items: Sequence[str], separator: str = "; ") -> str:
-    more = [f"and {len(items) - _MOST_NAMED:,} more"] * (len(items) > _MOST_NAMED)
-    return separator.join([*items[:_MOST_NAMED], *more])
 
 
 def choose_classes(

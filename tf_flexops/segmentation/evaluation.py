@@ -1,5 +1,6 @@
 """Scores a model on classified files."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from tf_flexops.io.files import PathLike
 from tf_flexops.segmentation import devices, storage
 from tf_flexops.segmentation.batch import FilesFailed, check_engine, engine_for, over_survey
-from tf_flexops.segmentation.inputs import expand
+from tf_flexops.segmentation.inputs import check_columns, distinct, expand, summary_of
 from tf_flexops.segmentation.labelling import Job
 from tf_flexops.segmentation.scanfiles import FileLabeller, Neighbors, Options
 from tf_flexops.segmentation.scans import LABEL, Input, name_of
@@ -52,10 +53,11 @@ def evaluate(
     Raises:
         FilesFailed: after all the other inputs are scored, if some of several cannot be.
     """
-    if not (sources := expand(inputs)):
+    if not (sources := distinct(expand(inputs))):
         raise ValueError("inputs must name at least one file or cloud, got none")
     names = [str(name_of(source)) for source in sources]
     check_engine(workers, scheduler)
+    check_columns(columns, sources)
     options, renaming = Options(units, columns, (), label, tile_points), _single_renaming(map)
     if plot is not None:
         from tf_flexops.segmentation import picture  # Matplotlib is slow to load
@@ -65,7 +67,7 @@ def evaluate(
         devices.describe()  # for its warnings
     labeller = storage.as_model(model)
     classes = list(dict.fromkeys(renaming.get(code, code) for code in labeller.classes))
-    total, files, failures = Confusion(classes), {}, {}
+    total, files, failures, unlabelled = Confusion(classes), {}, {}, []
     drawn: list[tuple[float, int, Any]] = []
     tasks = dict.fromkeys(range(len(sources)), (_Scoring(classes, renaming, plot is not None),))
     with engine_for(labeller, options, workers, scheduler, len(sources)) as engine:
@@ -74,9 +76,25 @@ def evaluate(
                 failures[index] = outcome.error
                 continue
             own, comparison = outcome.result
+            if not own.counts.any():
+                unlabelled.append(index)
+                continue
             total.merge(own)
             files[index] = {"file": names[index], **own.as_dict()}
             drawn = sorted([*drawn, (own.mean_iou, index, comparison)])[:_MOST_DRAWN]
+    if unlabelled:
+        listing = summary_of([names[index] for index in sorted(unlabelled)], ", ")
+        verb = "has" if len(unlabelled) == 1 else "have"
+        lack = f"{listing} {verb} no labels of the classes {classes}"
+        if not files and not failures:
+            raise ValueError(lack)
+        warnings.warn(f"{lack}, and so no part in the scores", stacklevel=2)
+    if total.left_out > total.counts.sum():
+        warnings.warn(
+            f"most points are not scored, since they are withheld or not of the classes {classes}; "
+            "if the files number their classes in another way, --map renames them",
+            stacklevel=2,
+        )
     if plot is not None and files:
         storage.write_bytes(plot, picture.of_comparisons([row for *_, row in drawn], classes))
     report = total.as_dict() | {"files": [files[i] for i in sorted(files)]} if files else {}
@@ -103,17 +121,14 @@ def _score(
         return truth
 
     file = labeller.open(source)
-    unlabelled = ValueError(f"{file.job.scan.path} has no labels of the classes {scoring.classes}")
-    if not np.isin(truth_of(file.job), scoring.classes).any() and file.is_whole:
-        raise unlabelled
     confusion, thinned = Confusion(scoring.classes), Thinned(file.job.scan, file.stream.count)
+    if not np.isin(truth_of(file.job), scoring.classes).any() and file.is_whole:
+        return confusion, None
     for job, labels in labeller.label(file, neighbors):
         truth, predicted = truth_of(job), _renamed(labels.codes, scoring.renaming)
         confusion.add(truth, predicted)
         if scoring.wants_picture:
             thinned.add(job.scan, truth, predicted)
-    if not confusion.counts.any():
-        raise unlabelled
     if not scoring.wants_picture:
         return confusion, None
     from tf_flexops.segmentation.picture import Comparison

@@ -2,18 +2,25 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tf_flexops.io.files import is_cloud
+from tf_flexops.io.files import checked_names, is_cloud, takes_columns
 from tf_flexops.io.replacing import explained
 from tf_flexops.segmentation.scans import listed
 
 _MOST_NAMED = 5
+# These lie beside a cloud, under its name.
+_SIDECARS = (".lax", ".lasx", ".prj", ".wkt", ".label", ".xml", ".json", ".md5", ".sha256")
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
 
 
 def is_folder(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and os.path.isdir(source)
+    return _is_path(source) and os.path.isdir(source)
 
 
 def expand(inputs: Any) -> list[Any]:
@@ -32,13 +39,38 @@ def _clouds_in(folder: Path) -> list[Path]:
     clouds = list(filter(is_cloud, paths))
     if not clouds:
         raise ValueError(f"{folder} holds no point clouds; its subfolders are not searched")
-    # Indices, projections and labels lie beside their clouds, under the same name.
-    stems = {name for path in clouds for name in (path.name, path.stem)}
-    if others := [path.name for path in paths if not {path.name, path.stem} & stems]:
-        more = f" and {len(others) - _MOST_NAMED:,} more" * (len(others) > _MOST_NAMED)
+    names = {name for path in clouds for name in (path.name, path.stem)}
+    sidecars = {path for path in paths if path.suffix.lower() in _SIDECARS and path.stem in names}
+    if others := [path.name for path in sorted(set(paths) - set(clouds) - sidecars)]:
         warnings.warn(
-            f"left out of {folder}, since they are not point clouds: "
-            f"{', '.join(others[:_MOST_NAMED])}{more}",
+            f"left out of {folder}, since they are no point clouds that can be read: "
+            f"{summary_of(others, ', ')}",
             stacklevel=2,
         )
     return clouds
+
+
+def distinct(sources: Sequence[Any]) -> list[Any]:
+    """Without the later mentions of a file."""
+    first: dict[object, Any] = {}
+    for index, source in enumerate(sources):
+        first.setdefault(os.path.realpath(source) if _is_path(source) else index, source)
+    return list(first.values())
+
+
+def check_columns(columns: Sequence[str] | None, sources: Sequence[Any]) -> None:
+    """A .bin file has nothing but `columns` to tell it how long its rows are."""
+    if columns is None:
+        return
+    checked_names(columns)
+    named = [Path(source) for source in sources if _is_path(source) and takes_columns(source)]
+    if len(kinds := {path.suffix.lower() == ".bin": path for path in named}) > 1:
+        raise ValueError(
+            f"the columns would describe both {kinds[False]} and {kinds[True]}; "
+            "give .bin files in a run of their own"
+        )
+
+
+def summary_of(items: Sequence[str], separator: str = "; ") -> str:
+    more = [f"and {len(items) - _MOST_NAMED:,} more"] * (len(items) > _MOST_NAMED)
+    return separator.join([*items[:_MOST_NAMED], *more])

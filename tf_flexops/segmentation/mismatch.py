@@ -44,6 +44,8 @@ def _of_space(scan: Scan, model: LidarLabeller, metres: np.ndarray) -> Iterator[
             f"the point spacing of {scan.path} is {spacing:.2g} m (a density of {spacing**-2:.3g} "
             f"points/m²), but the model learned from {learned} m, so it may do worse. Its units "
             f"were taken to be {scan.units}; --units gives others"
+            + ", and --columns names other columns as x, y and z"
+            * ("column_4" in scan.cloud.attributes)
         )
 
 

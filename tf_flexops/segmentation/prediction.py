@@ -1,23 +1,20 @@
 """Writes classified copies of one file, or of a whole survey."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tf_flexops import io
-from tf_flexops.io.files import PathLike, is_cloud, result_name
+from tf_flexops.io.files import PathLike
 from tf_flexops.io.replacing import (
-    checked_target,
-    explained,
     remove_abandoned,
     removed_if_terminated,
 )
 from tf_flexops.models import LidarLabeller
-from tf_flexops.segmentation import devices, storage
+from tf_flexops.segmentation import devices, outputs, storage
 from tf_flexops.segmentation.batch import FilesFailed, check_engine, engine_for, over_survey
-from tf_flexops.segmentation.inputs import expand, is_folder
+from tf_flexops.segmentation.inputs import check_columns, expand, is_folder
 from tf_flexops.segmentation.progress import say
 from tf_flexops.segmentation.results import Request, Written, write_result
 from tf_flexops.segmentation.scanfiles import FileLabeller, Options
@@ -91,6 +88,8 @@ class _Run:
             say(line)
 
     def into_file(self, source: Input, out: Path, plot: Path | None) -> Labels | None:
+        if not out.suffix:
+            raise ValueError(f"cannot write {out}: it has no extension; for a folder, give {out}/")
         io.check_writable(out)
         if plot is not None:
             storage.check_output(plot, ".png")
@@ -127,9 +126,10 @@ class _Run:
     def into_folder(
         self, sources: list[Any], folder: Path, overwrite: bool, separate: bool
     ) -> dict[str, Any]:
-        results = _result_paths(sources, folder)
+        check_columns(self.options.columns, sources)
+        results = outputs.result_paths(sources, folder)
         device, model = self._device(), storage.as_model(self.model)
-        skipped = {path for path in results if not overwrite and path.is_file()}
+        skipped = set() if overwrite else outputs.finished(sources, results)
         missing = [index for index, path in enumerate(results) if path not in skipped]
         points, failures = 0, {}
         try:
@@ -139,7 +139,7 @@ class _Run:
                     model, self.options, self.workers, self.scheduler, len(missing)
                 ) as engine,
             ):
-                _prepare(folder)
+                outputs.prepare(folder)
                 self._say(device)
                 tasks = {i: (Request(engine.path(results[i]), self.confidence),) for i in missing}
                 outcomes = over_survey(engine, write_result, sources, tasks, separate)
@@ -173,33 +173,3 @@ class _Run:
         if self.scheduler is not None:
             return f"Scheduler: {self.scheduler}"
         return f"Device: {devices.describe()}"
-
-
-def _result_paths(sources: Sequence[Any], folder: Path) -> list[Path]:
-    if not folder.is_dir() and (folder.exists() or is_cloud(folder)):
-        raise ValueError(f"for a folder or several files, out must be a folder, got {folder}")
-    owners: dict[str, Any] = {}
-    for source in sources:
-        if not isinstance(source, str | os.PathLike):
-            raise TypeError(
-                f"a result in a folder needs a file's name, got a {type(source).__name__}"
-            )
-        # Many file systems take no notice of capitals.
-        if (key := result_name(source).casefold()) in owners:
-            raise ValueError(
-                f"{owners[key]} and {source} would both be written to "
-                f"{folder / result_name(source)}; rename one, or give each a folder of its own"
-            )
-        owners[key] = source
-    results = [folder / result_name(source) for source in sources]
-    taken = set(map(os.path.realpath, sources))
-    if clash := next((path for path in results if os.path.realpath(path) in taken), None):
-        raise ValueError(f"the result {clash} would replace an input; give another folder as out")
-    return results
-
-
-def _prepare(folder: Path) -> None:
-    with explained("write", folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        checked_target(folder / "result")
-    remove_abandoned(folder)

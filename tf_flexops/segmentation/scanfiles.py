@@ -30,6 +30,8 @@ from tf_flexops.segmentation.units import Units, parse
 
 REGION_POINTS = 2_000_000  # in memory at once, not counting those around them
 _MOST_SPOOLS, _MOST_SPOOLED_BYTES = 256, 8 << 30
+# This many others on a file's ground make it a frame of a sequence, and no tile of a map.
+_STACK = 3
 _BOUNDS_SLACK = 0.05  # of a file's width
 _LABEL = np.dtype([("code", np.int32), ("confidence", np.float32)])
 
@@ -125,7 +127,7 @@ class FileLabeller:
         with explained("use", scan.path):
             frame = scan.units.anchored(scan.cloud.positions) if self.model.is_robust else Units()
         own = self._spool(scan.path, frame, file.stream)
-        others = list(self._neighbors(scan.path, own, neighbors or (), frame))
+        others = self._neighbors(scan.path, own, neighbors or (), frame)
         if is_small and not others:
             return iter([(file.job, file.job.run())])
 
@@ -153,17 +155,25 @@ class FileLabeller:
 
     def _neighbors(
         self, path: Path, own: Spool, neighbors: Sequence[Path], frame: Units
-    ) -> Iterator[Spool]:
+    ) -> list[Spool]:
+        spools, strangers = [], 0
         for neighbor in neighbors:
             try:
                 spool = self._spool(neighbor, frame)
             except ShelfError:
                 raise
             except ValueError as error:
-                warnings.warn(f"{path} is labelled without a neighbour: {error}", stacklevel=2)
+                warnings.warn(
+                    f"{path} is labelled without a neighbour, so its edge may be worse unless it "
+                    f"is done again once that is mended: {error}",
+                    stacklevel=2,
+                )
                 continue
             if belong_together(own, spool, ground_cell(self.model)):
-                yield spool
+                spools.append(spool)
+            elif (strangers := strangers + 1) == _STACK:
+                return []
+        return spools
 
     def _spool(self, path: Path, frame: Units, stream: Stream | None = None) -> Spool:
         spool = self._spools.pop((path, frame), None)

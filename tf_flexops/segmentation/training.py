@@ -18,6 +18,7 @@ from tf_flexops.ops._arguments import check_positive_int
 from tf_flexops.segmentation import dataset, devices, fitting, sources, storage
 from tf_flexops.segmentation.checkpoints import Checkpoint, Position
 from tf_flexops.segmentation.course import DISTORTED_SHARE, Course, check_shares
+from tf_flexops.segmentation.inputs import check_columns, summary_of
 from tf_flexops.segmentation.interrupts import caught_signals
 from tf_flexops.segmentation.keeper import STOPPED_RUN, Keeper
 from tf_flexops.segmentation.progress import Progress, say
@@ -97,6 +98,7 @@ def train(
     with team.in_contact(), team.together():
         inputs, validate = sources.labelled(inputs), sources.labelled(validate)
         sources.check_disjoint(inputs, validate)
+        check_columns(columns, [item.input for item in (*inputs, *validate)])
         start = None if init is None else storage.as_model(init)
         classes = None if classes is None else check_codes("classes", classes)
         attributes = None if attributes is None else listed(attributes)
@@ -182,7 +184,7 @@ def train(
         kept = "" if out is None else f", and the model of the others is in {out}"
         raise ValueError(
             f"{len(failures):,} of {len(inputs) + len(validate):,} inputs could not be used{kept}: "
-            f"{dataset.summary_of(failures)}"
+            f"{summary_of(failures)}"
         )
     return model
 
