@@ -11,8 +11,9 @@ PARALLEL = -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 PYTEST = $(BIN)/python -m pytest $(PARALLEL)
 TOOL = $(BIN)/python tools/toolchain.py
 BUILDIFIER = $$($(TOOL) buildifier)/bin/buildifier
-# What depends most on the versions of Keras, NumPy and the file libraries, and a call of every op.
+# What depends most on the versions of Keras, NumPy, Dask and the file libraries, and a call of every op.
 OLDEST_TESTS = tests/segmentation/test_command.py::test_predict_changes_only_the_classes_and_evaluate_agrees \
+  tests/segmentation/test_cluster.py::test_local_workers_stay_on_loopback_and_a_killed_job_goes_on \
   $(patsubst %,tests/test_%.py,models labeller model_fitting stored_formats layers io io_las io_ply_pcd library \
   io_text io_arrays io_e57 io_interrupted raw_ops) tests/segmentation/test_units.py tests/segmentation/test_progress.py \
   tests/test_xla.py::test_results_and_gradients_agree
@@ -112,7 +113,7 @@ $(VENV)/tensorflow-cpu: $(VENV)/.demo
 $(OLDEST)/.installed: pyproject.toml tools/dependencies.txt $(OLDEST)/bin/python
 	$(BIN)/uv venv --quiet --clear --python $$($(TOOL) oldest-python)/bin/python $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
-	  --requirements tools/dependencies.txt --group cli --group runner \
+	  --requirements tools/dependencies.txt --group cli --group cluster --group runner \
 	  'tensorflow-cpu==$(TENSORFLOW).*'
 	touch $@
 

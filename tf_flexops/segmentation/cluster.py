@@ -64,7 +64,9 @@ def _local_cluster(workers: int) -> Iterator[Any]:
             memory_limit=0,
             host=_LOOPBACK,
             dashboard_address=None,
+            # Their HTTP servers start even without a dashboard, and may ignore `host`.
             scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
+            worker_dashboard_address=f"{_LOOPBACK}:0",
             preload=[_LEAVE_CTRL_C_TO_THE_CLIENT],
             silence_logs=logging.CRITICAL,
             env={"TF_NUM_INTRAOP_THREADS": threads, "TF_FORCE_GPU_ALLOW_GROWTH": "true"},
