@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ pytest.register_assert_rewrite("tests.helpers")
 
 # Several processes share a GPU, and each would otherwise take all its memory.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+# A shell's background jobs ignore Ctrl-C, and so would the processes that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 from tests.backends import ABSENT, present  # noqa: E402
 from tests.helpers import ROOT, SIMD_LEVELS, dtype_policy  # noqa: E402

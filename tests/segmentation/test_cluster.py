@@ -139,7 +139,6 @@ def test_a_stopped_job_leaves_whole_files_and_no_worker(survey, expected, tmp_pa
         command,
         env=ENVIRONMENT,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # background jobs ignore SIGINT
         **PIPES,
     ) as process:
         next(line for line in process.stdout if line.startswith("[2/16]"))
