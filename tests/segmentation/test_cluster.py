@@ -135,12 +135,7 @@ def is_alive(process):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_job_leaves_whole_files_and_no_worker(survey, expected, tmp_path, number):
     command = [*COMMAND, "predict", survey, "--out", tmp_path, "--workers", "2"]
-    with subprocess.Popen(
-        command,
-        env=ENVIRONMENT,
-        start_new_session=True,
-        **PIPES,
-    ) as process:
+    with subprocess.Popen(command, env=ENVIRONMENT, start_new_session=True, **PIPES) as process:
         next(line for line in process.stdout if line.startswith("[2/16]"))
         family = psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, number)

@@ -124,8 +124,7 @@ def _without_rows(
     if columns is not None:
         names = list(columns)
     elif header is not None:
-        splits = (text.header_names(header.text, separator) for separator in text.SEPARATORS)
-        names = next(names for names in splits if all(_columns.axis_candidates(names)))
+        names = _split_header(header, text.SEPARATORS[0])
         _columns.require_few_columns(len(names), f"line {header.number}")
         names = [name or f"column_{i}" for i, name in enumerate(names, 1)]
     end = top[-1].number + 1

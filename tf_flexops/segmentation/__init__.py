@@ -2,12 +2,12 @@
 
 from tf_flexops.segmentation.batch import FilesFailed
 from tf_flexops.segmentation.crops import Crops, augment
-from tf_flexops.segmentation.dataset import Labelled
 from tf_flexops.segmentation.description import info
 from tf_flexops.segmentation.evaluation import evaluate
 from tf_flexops.segmentation.labelling import classify
 from tf_flexops.segmentation.prediction import predict
 from tf_flexops.segmentation.scenes import generate_scene
+from tf_flexops.segmentation.sources import Labelled
 from tf_flexops.segmentation.storage import export, load
 from tf_flexops.segmentation.tiles import Labels
 from tf_flexops.segmentation.training import train

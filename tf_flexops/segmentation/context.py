@@ -8,7 +8,7 @@ from tf_flexops.models import LidarLabeller
 from tf_flexops.ops.search import knn
 from tf_flexops.segmentation.boxes import box_of, gaps, overlap
 from tf_flexops.segmentation.spool import Spool, ground_cell, lowest_points
-from tf_flexops.segmentation.tiles import Context, margin_of
+from tf_flexops.segmentation.tiles import Context, margin_in_metres
 
 _REACH_IN_CELLS = 200
 _MOST_NEARBY = 1_000_000
@@ -17,13 +17,9 @@ _SAMPLE = 1 << 14
 _SCALE_FACTOR = 8
 
 
-def _margin(model: LidarLabeller) -> float:
-    return margin_of(model) * (model.units or (1,))[0]
-
-
 def reach_of(model: LidarLabeller) -> float:
     """How far away the ground still matters, in metres or, for a model of 0.1, the file's units."""
-    return max(_REACH_IN_CELLS * model.cell_size, _margin(model))
+    return max(_REACH_IN_CELLS * model.cell_size, margin_in_metres(model))
 
 
 class Surroundings:
@@ -50,7 +46,7 @@ class Surroundings:
 
     def _nearby(self, region: np.ndarray, outline: "_Outline") -> tuple[np.ndarray, float]:
         """The other points within the model's margin, or a smaller radius if they are too many."""
-        radius, box = _margin(self._model), box_of(region["position"])
+        radius, box = margin_in_metres(self._model), box_of(region["position"])
         found, distances = [region[:0]], [np.zeros(0)]
         for index, spool in enumerate(self._spools):
             for page in spool.points.near(outline.box, radius):

@@ -12,6 +12,7 @@ from tf_flexops.segmentation import dataset, tiles
 from tf_flexops.segmentation.augmentation import DISTORTED, GENTLE, UNBENT, Piece
 from tf_flexops.segmentation.cropping import POINTS_PER_CROP, Cropper, View
 from tf_flexops.segmentation.density import spacing_of
+from tf_flexops.segmentation.labelling import label_points
 from tf_flexops.segmentation.lessons import scene_source
 from tf_flexops.segmentation.loss import label_weights
 from tf_flexops.segmentation.scans import usual_values
@@ -106,12 +107,9 @@ class Course:
     def validate(self) -> float:
         """The mean IoU. Where a label allows several classes, any of them is right."""
         classes, allowed = np.array(self.model.classes), self.targets.allowed
-        units, confusion = (
-            np.repeat(self.model.units or (1, 1), [2, 1]),
-            Confusion(self.model.classes),
-        )
+        confusion = Confusion(self.model.classes)
         for positions, attributes, labels in self._held_out:
-            predicted = tiles.predictor_of(self.model)(positions / units, attributes).codes
+            predicted = label_points(self.model, positions, attributes, tiles.TILE_POINTS).codes
             predicted, rows = predicted[labels >= 0], allowed[labels[labels >= 0]]
             is_right = np.any((predicted[:, np.newaxis] == classes) & (rows > 0), axis=1)
             confusion.add(np.where(is_right, predicted, classes[rows.argmax(1)]), predicted)
@@ -119,7 +117,7 @@ class Course:
 
     def _cut(self, source: Source) -> list[Piece]:
         whole = source.whole(self.model.attributes, self.targets)
-        margin = tiles.margin_of(self.model) * (self.model.units or (1,))[0]
+        margin = tiles.margin_in_metres(self.model)
         return dataset.cut_pieces(whole, margin / 2, self.model.cell_size)
 
     def _fit_scaling(self, sample: Sequence[Piece], init: LidarLabeller | None) -> None:

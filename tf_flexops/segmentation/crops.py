@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flexops.io import PointCloud
-from tf_flexops.models._survey import FARTHEST
 from tf_flexops.models.labeller import LOW_NOISE
 from tf_flexops.ops._arguments import check_positive_int
 from tf_flexops.segmentation import dataset
@@ -15,7 +14,7 @@ from tf_flexops.segmentation.augmentation import DISTORTED, Piece, vary
 from tf_flexops.segmentation.course import DISTORTED_SHARE, Course
 from tf_flexops.segmentation.cropping import POINTS_PER_CROP
 from tf_flexops.segmentation.inputs import summary_of
-from tf_flexops.segmentation.scans import LABEL, USUAL_ATTRIBUTES, Input, Scan
+from tf_flexops.segmentation.scans import LABEL, USUAL_ATTRIBUTES, Input, Scan, usable_rows
 from tf_flexops.segmentation.sources import Reader, labelled
 from tf_flexops.segmentation.targets import ClassMap
 
@@ -111,7 +110,7 @@ def augment(
     """
     scan = Scan.read(cloud, units)
     metres = scan.in_metres()
-    usable = np.flatnonzero(np.all(np.abs(metres) < FARTHEST, axis=1))
+    usable = np.flatnonzero(usable_rows(metres))
     if not len(usable):
         raise ValueError(f"{scan.path} has no point with a position")
     names = [stored for name in USUAL_ATTRIBUTES if (stored := scan.stored_name(name))]

@@ -13,8 +13,7 @@ from tf_flexops.segmentation.augmentation import Piece
 from tf_flexops.segmentation.inputs import summary_of
 from tf_flexops.segmentation.scans import NEVER_CLASSIFIED, USUAL_ATTRIBUTES, listed
 from tf_flexops.segmentation.shelf import Shelf
-from tf_flexops.segmentation.sources import Labelled as Labelled
-from tf_flexops.segmentation.sources import Reader, Source
+from tf_flexops.segmentation.sources import Labelled, Reader, Source
 from tf_flexops.segmentation.targets import check_codes
 
 _PIECE_POINTS = 90_000

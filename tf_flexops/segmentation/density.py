@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tf_flexops.models._survey import FARTHEST
 from tf_flexops.ops.search import knn
+from tf_flexops.segmentation.scans import usable_rows
 
 _SAMPLE, _QUERIES, _NEIGHBORS = 20_000, 1000, 12
 
@@ -13,7 +13,7 @@ def spacing_of(positions: np.ndarray) -> float | None:
     rng = np.random.default_rng(0)
     rows = rng.choice(len(positions), min(len(positions), _SAMPLE), replace=False)
     sample = positions[rows]
-    sample = sample[np.all(np.abs(sample) < FARTHEST, axis=1), :2]
+    sample = sample[usable_rows(sample), :2]
     k = min(_NEIGHBORS, len(sample) - 1)
     if k < 1:
         return None

@@ -8,19 +8,15 @@ from typing import Any
 
 from tf_flexops.io.files import checked_names, is_cloud, takes_columns
 from tf_flexops.io.replacing import explained
-from tf_flexops.segmentation.scans import listed
+from tf_flexops.segmentation.scans import is_path, listed
 
 _MOST_NAMED = 5
 # These lie beside a cloud, under its name.
 _SIDECARS = (".lax", ".lasx", ".prj", ".wkt", ".label", ".xml", ".json", ".md5", ".sha256")
 
 
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
 def is_folder(source: Any) -> bool:
-    return _is_path(source) and os.path.isdir(source)
+    return is_path(source) and os.path.isdir(source)
 
 
 def expand(inputs: Any) -> list[Any]:
@@ -54,7 +50,7 @@ def distinct(sources: Sequence[Any]) -> list[Any]:
     """Without the later mentions of a file."""
     first: dict[object, Any] = {}
     for index, source in enumerate(sources):
-        first.setdefault(os.path.realpath(source) if _is_path(source) else index, source)
+        first.setdefault(os.path.realpath(source) if is_path(source) else index, source)
     return list(first.values())
 
 
@@ -63,7 +59,7 @@ def check_columns(columns: Sequence[str] | None, sources: Sequence[Any]) -> None
     if columns is None:
         return
     checked_names(columns)
-    named = [Path(source) for source in sources if _is_path(source) and takes_columns(source)]
+    named = [Path(source) for source in sources if is_path(source) and takes_columns(source)]
     if len(kinds := {path.suffix.lower() == ".bin": path for path in named}) > 1:
         raise ValueError(
             f"the columns would describe both {kinds[False]} and {kinds[True]}; "

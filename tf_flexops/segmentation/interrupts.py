@@ -3,7 +3,22 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def handled_by(
+    handler: Callable[[int, Any], object] | signal.Handlers, numbers: list[signal.Signals]
+) -> Iterator[None]:
+    is_main = threading.current_thread() is threading.main_thread()  # no other gets signals
+    previous = {number: signal.signal(number, handler) for number in numbers * is_main}
+    try:
+        yield
+    finally:
+        for number, before in previous.items():
+            # None stands for a handler that was not set from Python.
+            signal.signal(number, signal.SIG_DFL if before is None else before)
 
 
 @contextlib.contextmanager
@@ -13,17 +28,8 @@ def caught_signals() -> Iterator[list[int]]:
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
         numbers.append(signal.SIGHUP)
-    is_main = threading.current_thread() is threading.main_thread()  # no other gets signals
-    previous = {
-        number: signal.signal(number, lambda number, _: caught.append(number))
-        for number in numbers * is_main
-    }
-    try:
+    with handled_by(lambda number, _: caught.append(number), numbers):
         yield caught
-    finally:
-        for number, handler in previous.items():
-            # None stands for a handler that was not set from Python.
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from tf_flexops.io.files import is_cloud, result_name
 from tf_flexops.io.replacing import checked_target, explained, remove_abandoned
 from tf_flexops.io.streaming import stated_count
 from tf_flexops.segmentation.inputs import summary_of
+from tf_flexops.segmentation.scans import is_path
 
 
 def result_paths(sources: Sequence[Any], folder: Path) -> list[Path]:
@@ -17,7 +18,7 @@ def result_paths(sources: Sequence[Any], folder: Path) -> list[Path]:
         raise ValueError(f"for a folder or several files, out must be a folder, got {folder}")
     owners: dict[str, Any] = {}
     for source in sources:
-        if not isinstance(source, str | os.PathLike):
+        if not is_path(source):
             raise TypeError(
                 f"a result in a folder needs a file's name, got a {type(source).__name__}"
             )

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,14 +13,13 @@ from tf_flexops.io._values import blocks
 from tf_flexops.io.replacing import explained
 from tf_flexops.io.streaming import Stream, open_stream, stated_corners
 from tf_flexops.models import LidarLabeller
-from tf_flexops.models._survey import FARTHEST
 from tf_flexops.ops._arguments import check_positive_int
 from tf_flexops.segmentation.boxes import box_of, gaps
 from tf_flexops.segmentation.context import Surroundings, belong_together
 from tf_flexops.segmentation.labelling import Job, label_points
 from tf_flexops.segmentation.layout import Extent
 from tf_flexops.segmentation.mismatch import warn_of_differences
-from tf_flexops.segmentation.scans import LABEL, Input, Scan
+from tf_flexops.segmentation.scans import LABEL, Input, Scan, is_path, usable_rows
 from tf_flexops.segmentation.shelf import Shelf, ShelfError
 from tf_flexops.segmentation.spool import Spool, ground_cell
 from tf_flexops.segmentation.targets import check_codes
@@ -96,7 +94,7 @@ class FileLabeller:
         cloud = stated_corners(path)
         if cloud is None:
             stream = self._stream(path)
-            boxes = [box_of(p.positions[_is_usable(p.positions)]) for p in stream.parts()]
+            boxes = [box_of(p.positions[usable_rows(p.positions)]) for p in stream.parts()]
             if not np.isfinite(corners := np.concatenate(boxes)).any():
                 return None
             corners = box_of(corners[np.isfinite(corners[:, 0])])
@@ -109,7 +107,7 @@ class FileLabeller:
         return Extent(cloud.positions[:, :2], stretch, str(units))
 
     def open(self, source: Input) -> OpenFile:
-        if isinstance(source, str | os.PathLike):
+        if is_path(source):
             stream = self._stream(Path(source))
             scan = Scan(Path(source), stream.head, self.options.units)
         else:
@@ -131,10 +129,8 @@ class FileLabeller:
         if is_small and not others:
             return iter([(file.job, file.job.run())])
 
-        surroundings, store = (
-            Surroundings(self.model, [own, *others]),
-            LabelStore(file.stream.count),
-        )
+        surroundings = Surroundings(self.model, [own, *others])
+        store = LabelStore(file.stream.count)
         for index, region in enumerate(own.regions(self._region_points)):
             points = region["position"], region["attributes"]
             if index == 0:
@@ -208,7 +204,3 @@ def _warn_of_wrong_bounds(scan: Scan) -> None:
             "its neighbours, and they it",
             stacklevel=2,
         )
-
-
-def _is_usable(positions: np.ndarray) -> np.ndarray:
-    return np.all(np.abs(positions) < FARTHEST, axis=1)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -139,12 +139,21 @@ class Scan:
         return np.where(self.real() & (values >= 0) & (values < 2**31), values, -1).astype(np.int32)
 
 
+def is_path(source: Any) -> TypeGuard[PathLike]:
+    return isinstance(source, str | os.PathLike)
+
+
 def name_of(source: Input) -> Path:
     if isinstance(source, io.PointCloud):
         return Path("the cloud")
-    if not isinstance(source, str | os.PathLike):
+    if not is_path(source):
         raise TypeError(f"an input must be a path or a PointCloud, got {type(source).__name__}")
     return Path(source)
+
+
+def usable_rows(positions: np.ndarray) -> np.ndarray:
+    """Whether each position is finite, and no no-data value."""
+    return np.all(np.abs(positions) < FARTHEST, axis=1)
 
 
 def usual_values(column: np.ndarray) -> np.ndarray:

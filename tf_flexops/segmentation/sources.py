@@ -10,11 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from tf_flexops.models._survey import FARTHEST
 from tf_flexops.models.labeller import HIGH_NOISE, LOW_NOISE
 from tf_flexops.segmentation.augmentation import Piece
 from tf_flexops.segmentation.inputs import expand
-from tf_flexops.segmentation.scans import USUAL_ATTRIBUTES, Input, Scan, listed
+from tf_flexops.segmentation.scans import (
+    USUAL_ATTRIBUTES,
+    Input,
+    Scan,
+    is_path,
+    listed,
+    usable_rows,
+)
 from tf_flexops.segmentation.shelf import Shelf
 from tf_flexops.segmentation.targets import ClassMap, Renaming, Targets, check_map
 from tf_flexops.segmentation.units import Units, parse
@@ -55,13 +61,13 @@ def labelled(inputs: Any) -> list[Labelled]:
 
 def check_disjoint(training: Sequence[Labelled], validation: Sequence[Labelled]) -> None:
     def identity(item: Labelled) -> Any:
-        path = item.input if isinstance(item.input, str | os.PathLike) else None
+        path = item.input if is_path(item.input) else None
         return os.stat(path)[1:3] if path and os.path.exists(path) else id(item.input)
 
     trained = set(map(identity, training))
     for item in validation:
         if identity(item) in trained:
-            name = item.input if isinstance(item.input, str | os.PathLike) else "an input"
+            name = item.input if is_path(item.input) else "an input"
             raise ValueError(f"{name} is given for both training and validation")
 
 
@@ -159,7 +165,7 @@ class Reader:
             positions, units = scan.in_metres(), scan.units
             if units.mercator is not None:  # a projection for each file would add up
                 units = dataclasses.replace(units, mercator=True)
-        usable = ~withheld & np.all(np.abs(positions) < FARTHEST, axis=1)
+        usable = ~withheld & usable_rows(positions)
         noise = np.zeros(len(codes), np.uint8)
         noise[scan.flagged([HIGH_NOISE], self.label)] = LOW_NOISE
         noise[scan.flagged([LOW_NOISE], self.label)] = HIGH_NOISE

@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import signal
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flexops._library import built_with_cuda
+from tf_flexops.segmentation.interrupts import handled_by
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 # What a collective raises once a peer is gone.
@@ -143,13 +143,11 @@ def _place_in_cluster() -> tuple[int, int]:
 
 @functools.cache  # a process can join a cluster only once
 def _cluster_strategy() -> Any:
-    handlers = {}
-    if threading.current_thread() is threading.main_thread():
+    try:
         # No handler in Python runs while TensorFlow waits, so Ctrl-C must end the process itself.
         # TensorFlow also takes SIGTERM for notice of a preemption, and would ignore it for good.
-        handlers = {n: signal.signal(n, signal.SIG_DFL) for n in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        return tf.distribute.MultiWorkerMirroredStrategy()
+        with handled_by(signal.SIG_DFL, [signal.SIGINT, signal.SIGTERM]):
+            return tf.distribute.MultiWorkerMirroredStrategy()
     except RuntimeError as error:
         raise ValueError(
             "TF_CONFIG names several workers, so train must be called before TensorFlow runs any "
@@ -158,6 +156,3 @@ def _cluster_strategy() -> Any:
     except tf.errors.OpError as error:
         cause = error.message.strip().partition("\n")[0]
         raise ValueError(f"cannot join the workers that TF_CONFIG names: {cause}") from error
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)

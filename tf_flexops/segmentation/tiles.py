@@ -87,6 +87,11 @@ def margin_of(model: LidarLabeller) -> float:
     return _MARGIN_IN_LENGTH_SCALES * (model.segmenter.length_scale or model.cell_size)
 
 
+def margin_in_metres(model: LidarLabeller) -> float:
+    """For a model that knows no units, in those of the file."""
+    return margin_of(model) * (model.units or (1,))[0]
+
+
 class Predictor:
     """Gives each point's class code, or -1 if it is not finite, and that class's probability."""
 
