@@ -26,6 +26,7 @@ KERNELS = [
     "//cc/kernels/permute:permute",
     "//cc/kernels/resize:resize",
     "//cc/kernels/sample:sample",
+    "//cc/kernels/spatial:spatial",
     "//cc/kernels/voxel:voxel",
 ]
 
@@ -82,7 +83,7 @@ def _for_host(source):
     )
     return source + ".cc"
 
-def kernel(name, hdrs, cpu_srcs, gpu_srcs, gpu_headers = []):
+def kernel(name, hdrs, cpu_srcs, gpu_srcs, spatial = False):
     """Builds functors for each CPU instruction set and, if it is configured, for CUDA.
 
     Args:
@@ -91,9 +92,10 @@ def kernel(name, hdrs, cpu_srcs, gpu_srcs, gpu_headers = []):
       hdrs: the functors' contract.
       cpu_srcs: the CPU implementation, with its headers.
       gpu_srcs: the CUDA implementation, with its headers.
-      gpu_headers: what it includes from other kernels.
+      spatial: whether it uses the clouds and trees of cc/kernels/spatial.
     """
-    deps = ["//cc/kernels/common:device"]
+    deps = ["//cc/kernels/common:device"] + ["//cc/kernels/spatial:trees"] * int(spatial)
+    gpu_headers = ["//cc/kernels/spatial:cuda_headers"] * int(spatial)
     for level, target in _HIGHWAY_TARGETS.items():
         cc_library(
             name = "%s_%s" % (name, level),

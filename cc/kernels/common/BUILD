@@ -37,7 +37,7 @@ filegroup(
     srcs = DEVICE_HEADERS + glob(["*.cuh"]),
 )
 
-# Also holds the sorts, which the search uses too.
+# Also holds the radix sort, which other kernels use too.
 kernel(
     name = "invert",
     hdrs = ["invert.h"],

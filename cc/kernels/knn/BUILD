@@ -13,20 +13,5 @@ kernel(
         "*.cu",
         "*.cuh",
     ]),
-)
-
-# Sampling and voxels use the trees and the sorted clouds too.
-exports_files(["knn.h"])
-
-filegroup(
-    name = "forest",
-    srcs = [
-        "forest_simd.h",
-        "select_simd.h",
-    ],
-)
-
-filegroup(
-    name = "cuda_headers",
-    srcs = glob(["*.cuh"]),
+    spatial = True,
 )

@@ -4,7 +4,7 @@
 
 #include "cc/kernels/common/quad.cuh"
 #include "cc/kernels/knn/best.cuh"
-#include "cc/kernels/knn/runs.cuh"
+#include "cc/kernels/spatial/runs.cuh"
 
 namespace flexops {
 

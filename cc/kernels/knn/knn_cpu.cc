@@ -2,10 +2,10 @@
 #include <vector>
 
 #include "cc/kernels/common/simd.h"
-#include "cc/kernels/knn/forest_simd.h"
 #include "cc/kernels/knn/knn.h"
 #include "cc/kernels/knn/prefilter_simd.h"
 #include "cc/kernels/knn/search_simd.h"
+#include "cc/kernels/spatial/forest_simd.h"
 
 FLEXOPS_SIMD_BEGIN
 namespace {

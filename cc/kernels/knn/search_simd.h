@@ -4,7 +4,7 @@
 
 #include "cc/kernels/common/simd.h"
 #include "cc/kernels/knn/best_simd.h"
-#include "cc/kernels/knn/forest_simd.h"
+#include "cc/kernels/spatial/forest_simd.h"
 
 FLEXOPS_SIMD_BEGIN
 

@@ -3,7 +3,7 @@
 #define CC_KERNELS_KNN_WALK_CUH_
 
 #include "cc/kernels/knn/best.cuh"
-#include "cc/kernels/knn/forest.cuh"
+#include "cc/kernels/spatial/forest.cuh"
 
 namespace flexops {
 

@@ -7,7 +7,7 @@
 #define CC_KERNELS_SAMPLE_DISTANCE_TREE_SIMD_H_
 
 #include "cc/kernels/common/simd.h"
-#include "cc/kernels/knn/forest_simd.h"
+#include "cc/kernels/spatial/forest_simd.h"
 
 FLEXOPS_SIMD_BEGIN
 

@@ -5,8 +5,8 @@
 #ifndef CC_KERNELS_SAMPLE_DISTANCE_TREES_CUH_
 #define CC_KERNELS_SAMPLE_DISTANCE_TREES_CUH_
 
-#include "cc/kernels/knn/forest.cuh"
 #include "cc/kernels/sample/farthest.cuh"
+#include "cc/kernels/spatial/forest.cuh"
 
 namespace flexops {
 

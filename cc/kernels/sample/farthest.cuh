@@ -2,7 +2,7 @@
 #ifndef CC_KERNELS_SAMPLE_FARTHEST_CUH_
 #define CC_KERNELS_SAMPLE_FARTHEST_CUH_
 
-#include "cc/kernels/knn/best.cuh"
+#include "cc/kernels/spatial/distance.cuh"
 
 namespace flexops {
 

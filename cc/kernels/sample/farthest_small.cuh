@@ -4,9 +4,9 @@
 #define CC_KERNELS_SAMPLE_FARTHEST_SMALL_CUH_
 
 #include "cc/kernels/common/quad.cuh"
-#include "cc/kernels/knn/runs.cuh"
 #include "cc/kernels/sample/farthest.cuh"
 #include "cc/kernels/sample/sample.h"
+#include "cc/kernels/spatial/runs.cuh"
 
 namespace flexops {
 

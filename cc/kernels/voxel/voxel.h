@@ -3,7 +3,8 @@
 #define CC_KERNELS_VOXEL_VOXEL_H_
 
 #include "cc/kernels/common/functor.h"
-#include "cc/kernels/knn/knn.h"
+#include "cc/kernels/common/lists.h"
+#include "cc/kernels/spatial/clouds.h"
 
 namespace flexops {
 

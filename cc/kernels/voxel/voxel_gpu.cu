@@ -4,8 +4,8 @@
 #include "cc/kernels/common/quad.cuh"
 #include "cc/kernels/common/reduce_lists.cuh"
 #include "cc/kernels/cumsum/cumsum.h"
-#include "cc/kernels/knn/best.cuh"
-#include "cc/kernels/knn/runs.cuh"
+#include "cc/kernels/spatial/distance.cuh"
+#include "cc/kernels/spatial/runs.cuh"
 #include "cc/kernels/voxel/voxel.h"
 
 namespace flexops {

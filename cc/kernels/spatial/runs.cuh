@@ -1,10 +1,10 @@
 // Finding one's way in a batch of clouds, on the device.
-#ifndef CC_KERNELS_KNN_RUNS_CUH_
-#define CC_KERNELS_KNN_RUNS_CUH_
+#ifndef CC_KERNELS_SPATIAL_RUNS_CUH_
+#define CC_KERNELS_SPATIAL_RUNS_CUH_
 
 #include "cc/kernels/common/launch.cuh"
 #include "cc/kernels/common/splits.cuh"
-#include "cc/kernels/knn/knn.h"
+#include "cc/kernels/spatial/clouds.h"
 
 namespace flexops {
 
@@ -48,4 +48,4 @@ Status CutIntoRuns(const Gpu& gpu, const Clouds<T>& clouds, Runs<T, kLength>& ru
 
 }  // namespace flexops
 
-#endif  // CC_KERNELS_KNN_RUNS_CUH_
+#endif  // CC_KERNELS_SPATIAL_RUNS_CUH_

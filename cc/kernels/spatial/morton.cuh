@@ -1,7 +1,7 @@
 // Morton order on floating-point coordinates themselves. With no grid to quantise to, neither a
 // far outlier nor map coordinates can crowd the points into a few cells.
-#ifndef CC_KERNELS_COMMON_MORTON_CUH_
-#define CC_KERNELS_COMMON_MORTON_CUH_
+#ifndef CC_KERNELS_SPATIAL_MORTON_CUH_
+#define CC_KERNELS_SPATIAL_MORTON_CUH_
 
 #include "cc/kernels/common/launch.cuh"
 
@@ -60,6 +60,9 @@ struct MortonOrder {
   int64_t cloud_stride;  // in points; 0 for packed clouds, whose indices count through the batch
 };
 
+template <typename T>
+Status SortPoints(const Gpu& gpu, int64_t count, MortonOrder<T> order, PointKey* keys);
+
 }  // namespace flexops
 
-#endif  // CC_KERNELS_COMMON_MORTON_CUH_
+#endif  // CC_KERNELS_SPATIAL_MORTON_CUH_

@@ -3,13 +3,12 @@
 // A leaf is a run of kWarp sorted points. The node (first, level) covers the leaves from `first`,
 // 2^level of them or as many as the cloud has left. Points that are not finite come last, at +inf
 // and with the index kMissing, so no count of the real ones has to reach the host.
-#ifndef CC_KERNELS_KNN_FOREST_CUH_
-#define CC_KERNELS_KNN_FOREST_CUH_
+#ifndef CC_KERNELS_SPATIAL_FOREST_CUH_
+#define CC_KERNELS_SPATIAL_FOREST_CUH_
 
 #include "cc/kernels/common/quad.cuh"
-#include "cc/kernels/common/sort.cuh"
-#include "cc/kernels/knn/best.cuh"
-#include "cc/kernels/knn/runs.cuh"
+#include "cc/kernels/spatial/distance.cuh"
+#include "cc/kernels/spatial/runs.cuh"
 
 namespace flexops {
 
@@ -158,4 +157,4 @@ Status BoundNodes(const Gpu& gpu, int64_t largest_cloud, Forest<T>& forest) {
 
 }  // namespace flexops
 
-#endif  // CC_KERNELS_KNN_FOREST_CUH_
+#endif  // CC_KERNELS_SPATIAL_FOREST_CUH_

@@ -1,6 +1,6 @@
 // Vectorised quickselect.
-#ifndef CC_KERNELS_KNN_SELECT_SIMD_H_
-#define CC_KERNELS_KNN_SELECT_SIMD_H_
+#ifndef CC_KERNELS_SPATIAL_SELECT_SIMD_H_
+#define CC_KERNELS_SPATIAL_SELECT_SIMD_H_
 
 #include "cc/kernels/common/simd.h"
 
@@ -92,4 +92,4 @@ HWY_INLINE Selected<T> Select(T* keys, T* spare, int64_t count, int64_t rank) {
 
 FLEXOPS_SIMD_END
 
-#endif  // CC_KERNELS_KNN_SELECT_SIMD_H_
+#endif  // CC_KERNELS_SPATIAL_SELECT_SIMD_H_

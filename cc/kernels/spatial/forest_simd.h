@@ -1,12 +1,12 @@
 // One median-split kd-tree for each cloud of a batch.
-#ifndef CC_KERNELS_KNN_FOREST_SIMD_H_
-#define CC_KERNELS_KNN_FOREST_SIMD_H_
+#ifndef CC_KERNELS_SPATIAL_FOREST_SIMD_H_
+#define CC_KERNELS_SPATIAL_FOREST_SIMD_H_
 
 #include <vector>
 
 #include "cc/kernels/common/simd.h"
-#include "cc/kernels/knn/knn.h"
-#include "cc/kernels/knn/select_simd.h"
+#include "cc/kernels/spatial/clouds.h"
+#include "cc/kernels/spatial/select_simd.h"
 
 FLEXOPS_SIMD_BEGIN
 
@@ -209,4 +209,4 @@ class Forest {
 
 FLEXOPS_SIMD_END
 
-#endif  // CC_KERNELS_KNN_FOREST_SIMD_H_
+#endif  // CC_KERNELS_SPATIAL_FOREST_SIMD_H_
