@@ -12,11 +12,12 @@ PYTEST = $(BIN)/python -m pytest $(PARALLEL)
 TOOL = $(BIN)/python tools/toolchain.py
 BUILDIFIER = $$($(TOOL) buildifier)/bin/buildifier
 # What depends most on the versions of Keras, NumPy, Dask and the file libraries, and a call of every op.
-OLDEST_TESTS = tests/segmentation/test_command.py::test_predict_changes_only_the_classes_and_evaluate_agrees \
+OLDEST_TESTS = tests/cli/test_command.py::test_predict_changes_only_the_classes_and_evaluate_agrees \
   tests/segmentation/test_cluster.py::test_local_workers_stay_on_loopback_and_a_killed_job_goes_on \
-  $(patsubst %,tests/test_%.py,models labeller model_fitting stored_formats layers io io_las io_ply_pcd library \
-  io_text io_arrays io_e57 io_interrupted raw_ops) tests/segmentation/test_units.py tests/segmentation/test_progress.py \
-  tests/test_xla.py::test_results_and_gradients_agree
+  tests/models tests/layers/test_layers.py tests/test_stored_formats.py tests/test_library.py \
+  $(patsubst %,tests/io/test_%.py,every_format las ply_pcd text arrays e57 interrupted) \
+  tests/segmentation/test_units.py tests/segmentation/test_progress.py tests/ops/test_raw_ops.py \
+  tests/ops/test_xla.py::test_results_and_gradients_agree
 # pip compiles no bytecode here, so Python must, or each import of TensorFlow takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 

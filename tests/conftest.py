@@ -23,9 +23,12 @@ from tests.summary import summarize  # noqa: E402
 
 _FILES_OF = {"emulator": "gpu/test_emulator.py", "cuda build": "gpu/test_cuda_build.py"}
 collect_ignore = [file for name, file in _FILES_OF.items() if name in ABSENT]
+# Workers take files in order, and a long one at the end would leave the others idle.
+_FOLDERS_OF_LONG_FILES = {"cli", "segmentation", "gpu", "docs", "examples", "packaging"}
 
 
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.parent.name not in _FOLDERS_OF_LONG_FILES)
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         names = [

@@ -11,7 +11,7 @@ from tensorflow.python.framework import op_def_registry
 
 import tf_flexops as fx
 from tests.helpers import ROOT
-from tests.layer_cases import LAYER_CASES, apply
+from tests.layers.layer_cases import LAYER_CASES, apply
 from tf_flexops.segmentation import course, fitting
 
 CONV = "features:T positions:P query_positions:P neighbors:int32"

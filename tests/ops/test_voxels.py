@@ -4,9 +4,9 @@ import tensorflow as tf
 from numpy.testing import assert_array_equal
 
 import tf_flexops as fx
-from tests import geometry_references as naive
-from tests.geometry_references import awkward_cloud
 from tests.helpers import assert_close, feature_types, normal, position_types, with_gradients
+from tests.ops import geometry_references as naive
+from tests.ops.geometry_references import awkward_cloud
 
 Invalid = tf.errors.InvalidArgumentError
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import tf_flexops as fx
 from tests.helpers import assert_same, position_types, traced
-from tests.layer_cases import LAYER_CASES, WITHOUT_XLA, apply, loose_shape, split_arguments
+from tests.layers.layer_cases import LAYER_CASES, WITHOUT_XLA, apply, loose_shape, split_arguments
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tf_flexops as fx
-from tests.layer_cases import loose_shape
+from tests.layers.layer_cases import loose_shape
 
 
 class Classifier(keras.Model):

@@ -11,7 +11,6 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 import tf_flexops as fx
-from tests.cases import CASES
 from tests.helpers import (
     FEATURE_TYPES,
     assert_same,
@@ -22,6 +21,7 @@ from tests.helpers import (
     run_python,
     with_gradients,
 )
+from tests.ops.cases import CASES
 from tests.xla_helpers import (
     SPLITS,
     assert_agree,

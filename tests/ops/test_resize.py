@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_flexops as fx
 from tests.helpers import assert_same, cast, feature_types, normal, traced, with_gradients
-from tests.resize_reference import check_resize, matrix
+from tests.ops.resize_reference import check_resize, matrix
 from tf_flexops.ops.resize import COORDINATE_MODES, METHODS, NEAREST_MODES
 
 methods = pytest.mark.parametrize("method", METHODS)

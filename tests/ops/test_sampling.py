@@ -9,10 +9,10 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 import tf_flexops as fx
-from tests import geometry_references as naive
 from tests import references
-from tests.geometry_references import awkward_cloud
 from tests.helpers import normal, position_types, traced
+from tests.ops import geometry_references as naive
+from tests.ops.geometry_references import awkward_cloud
 
 Invalid = tf.errors.InvalidArgumentError
 

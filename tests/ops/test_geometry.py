@@ -6,9 +6,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_flexops as fx
-from tests import geometry_references as naive
 from tests import references
-from tests.geometry_references import awkward_cloud
 from tests.helpers import (
     assert_close,
     feature_types,
@@ -17,6 +15,8 @@ from tests.helpers import (
     traced,
     with_gradients,
 )
+from tests.ops import geometry_references as naive
+from tests.ops.geometry_references import awkward_cloud
 
 Invalid = tf.errors.InvalidArgumentError
 MAP = np.array([770_500, 6_277_500, 100])

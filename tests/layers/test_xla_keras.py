@@ -10,7 +10,7 @@ from tests.helpers import (
     assert_same,
     normal,
 )
-from tests.layer_cases import LAYER_CASES, WITHOUT_XLA
+from tests.layers.layer_cases import LAYER_CASES, WITHOUT_XLA
 from tests.xla_helpers import (
     CPU,
     GPU,

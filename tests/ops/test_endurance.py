@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.emulated_calls import results_of
 from tests.fuzz.calls import valid_calls
 from tests.helpers import ROOT, run_python
+from tests.ops.emulated_calls import results_of
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,7 @@ def assert_same_results(actual, expected, call):
 def test_calls_leak_nothing(monkeypatch):
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")  # so that tensors come from malloc
     monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")  # which counts as in use
-    figures = json.loads(run_python("-m", "tests.leaks"))
+    figures = json.loads(run_python("-m", "tests.ops.leaks"))
     assert figures["planted"] >= 2**20
     # One op that lost malloc's smallest block on each call would lose 1,200 bytes in each thousand
     # calls. The median passes over a block of 8 KB that the process takes once.
@@ -80,7 +80,14 @@ def test_a_cpu_with_avx_but_no_avx2(calls, tmp_path, monkeypatch):
     monkeypatch.delenv("FLEXOPS_SIMD", raising=False)
     calls = [*map(without_subnormal_features, calls)]
     (tmp_path / "calls").write_bytes(pickle.dumps(calls))
-    command = ["qemu-x86_64", "-cpu", "SandyBridge", sys.executable, "-m", "tests.emulated_calls"]
+    command = [
+        "qemu-x86_64",
+        "-cpu",
+        "SandyBridge",
+        sys.executable,
+        "-m",
+        "tests.ops.emulated_calls",
+    ]
     command += [tmp_path / "calls", tmp_path / "results"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=1800)
     assert done.returncode == 0, done.stderr

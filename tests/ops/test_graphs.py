@@ -6,8 +6,8 @@ import tensorflow as tf
 from numpy.testing import assert_array_equal
 
 import tf_flexops as fx
-from tests.cases import CASES
 from tests.helpers import traced
+from tests.ops.cases import CASES
 
 cases = pytest.mark.parametrize("name", CASES)
 

@@ -7,13 +7,13 @@ import sys
 
 import pytest
 
-from tests.absurd_sizes import REQUESTS
 from tests.helpers import ROOT, run_python
+from tests.ops.absurd_sizes import REQUESTS
 
 
 @pytest.fixture(scope="module")
 def endings():
-    return json.loads(run_python("-m", "tests.absurd_sizes"))
+    return json.loads(run_python("-m", "tests.ops.absurd_sizes"))
 
 
 @pytest.mark.parametrize("name", REQUESTS)

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_flexops as fx
 from tests import references
-from tests.cases import CASES
 from tests.helpers import assert_close, assert_same, normal, position_types, traced, with_gradients
+from tests.ops.cases import CASES
 
 cases = pytest.mark.parametrize("name", CASES)
 

@@ -9,7 +9,6 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_flexops as fx
-from tests.cases import CASES
 from tests.helpers import (
     assert_close,
     assert_same,
@@ -22,6 +21,7 @@ from tests.helpers import (
     traced,
     with_gradients,
 )
+from tests.ops.cases import CASES
 
 old = fx.compat.user_ops
 

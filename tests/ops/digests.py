@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from tests.backends import present
-from tests.cases import CASES
 from tests.helpers import SIMD_LEVELS, normal, with_gradients
+from tests.ops.cases import CASES
 
 
 def digest(name):

@@ -5,16 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.cases import CASES
-from tests.digests import digest
 from tests.helpers import run_python
+from tests.ops.cases import CASES
+from tests.ops.digests import digest
 
 
 @pytest.fixture(scope="module")
 def digests_by_threads():
     # A process can set its number of threads only once.
     with ThreadPoolExecutor() as pool:
-        outputs = pool.map(lambda threads: run_python("-m", "tests.digests", threads), [1, 5])
+        outputs = pool.map(lambda threads: run_python("-m", "tests.ops.digests", threads), [1, 5])
     return [json.loads(output) for output in outputs]
 
 

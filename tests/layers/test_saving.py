@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tf_flexops as fx
 from tests.helpers import assert_same, dtype_policy, run_python
-from tests.layer_cases import LAYER_CASES
+from tests.layers.layer_cases import LAYER_CASES
 
 MODELS = {name: (case, "float32", "float32") for name, case in LAYER_CASES.items()}
 MODELS["mixed-precision"] = LAYER_CASES["FlexConv-strided"], "mixed_float16", "float64"
@@ -25,7 +25,7 @@ def reloaded(tmp_path_factory):
         inputs = case.inputs(33, position_type)
         np.savez(folder / f"{name}.npz", **inputs)
         expected[name] = tf.nest.flatten(case.expected(model.layers[-1], **inputs))
-    run_python("-m", "tests.reload", folder, fx.library_path())
+    run_python("-m", "tests.layers.reload", folder, fx.library_path())
     return folder, expected
 
 

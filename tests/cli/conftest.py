@@ -1,0 +1,1 @@
+from tests.segmentation.conftest import builtin, scene, small_network  # noqa: F401
