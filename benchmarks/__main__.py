@@ -22,10 +22,10 @@ def all_cases() -> list[harness.Case]:
         return cases
     return cases + [
         dataclasses.replace(
-            case, name=f"{case.name}, AVX2 forced", target=1, environment={"FLEXOPS_SIMD": "avx2"}
+            case, name=f"{case.name}, AVX2 forced", environment={"FLEXOPS_SIMD": "avx2"}
         )
-        for case in search.CASES + neighborhoods.CASES
-        if case.target > 1
+        for case in cases
+        if case.also_avx2
     ]
 
 

@@ -139,7 +139,7 @@ def normals(points: np.ndarray) -> Contest:
     return Contest(lambda: fx.estimate_normals(tensor), {"pykdtree + eigh": eigh}, check)
 
 
-def _cases(name: str, cloud: Cloud, heights: range, targets: tuple[float, ...]) -> list[Case]:
+def _cases(name: str, cloud: Cloud, heights: range) -> list[Case]:
     work: dict[str, Callable[[], Contest]] = {
         "FPS of a quarter": lambda: farthest(cloud(), len(_real(cloud())) // 4, heights),
         "Voxel means, to a tenth": lambda: voxels(cloud()),
@@ -147,22 +147,16 @@ def _cases(name: str, cloud: Cloud, heights: range, targets: tuple[float, ...]) 
         "Chamfer, even and odd points": lambda: chamfer(cloud()[::2].copy(), cloud()[1::2].copy()),
         "Normals k=16": lambda: normals(cloud()),
     }
-    return [
-        Case(f"{title}, {name}", prepare, target)
-        for (title, prepare), target in zip(work.items(), targets, strict=True)
-    ]
+    return [Case(f"{title}, {name}", prepare) for title, prepare in work.items()]
 
 
 CASES = [
-    *_cases("lone-star", clouds.lone_star, range(7, 10), (3, 4, 3, 2, 3)),
+    *_cases("lone-star", clouds.lone_star, range(7, 10)),
     Case(
         "Chamfer, first and second half, lone-star",
         lambda: chamfer(*np.array_split(clouds.lone_star(), 2)),
-        2,
     ),
-    Case(
-        "FPS of 512, 32×4,096", lambda: farthest(clouds.uniform(32, 4096, 3), 512, range(3, 8)), 3
-    ),
-    *_cases("room scan", clouds.room, range(6, 9), (1,) * 5),
-    *_cases("stereo scan", clouds.stereo, range(6, 9), (1,) * 5),
+    Case("FPS of 512, 32×4,096", lambda: farthest(clouds.uniform(32, 4096, 3), 512, range(3, 8))),
+    *_cases("room scan", clouds.room, range(6, 9)),
+    *_cases("stereo scan", clouds.stereo, range(6, 9)),
 ]

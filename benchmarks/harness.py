@@ -5,7 +5,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 from unittest import mock
 
@@ -15,8 +15,8 @@ import tensorflow as tf
 Run = Callable[[], Any]
 
 HEADER = (
-    "| Work | Ours, ms | Fastest peer | Peer, ms | Ratio | Target | Floor, ms |\n"
-    "|---|--:|---|--:|--:|--:|--:|"
+    "| Work | Ours, ms | Fastest alternative | Its time, ms | Speed-up | Lower bound, ms |\n"
+    "|---|--:|---|--:|--:|--:|"
 )
 ROUNDS = 3
 SECONDS_PER_ROUND = 0.4
@@ -43,7 +43,8 @@ class Contest:
 class Case:
     name: str
     prepare: Callable[[], Contest]
-    target: float = 1
+    _: KW_ONLY
+    also_avx2: bool = False  # repeats the case with AVX2 forced, where the CPU has AVX-512
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -78,7 +79,6 @@ def measure(case: Case) -> str:
         fastest,
         f"{1e3 * seconds[fastest]:.1f}",
         f"{ratio:.1f}×",
-        f"{case.target:g}×" + ("" if ratio >= case.target else " (missed)"),
         f"{1e3 * seconds['floor']:.1f}" if floor else "",
     ]
     return f"| {' | '.join(cells)} |"

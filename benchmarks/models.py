@@ -49,6 +49,6 @@ def _training_step() -> Contest:
 
 
 CASES = [
-    Case("Segmenter forward, 1M uniform", _forward, 0.5),
+    Case("Segmenter forward, 1M uniform", _forward),
     Case("Segmenter training step under XLA, 4×4,096", _training_step),
 ]

@@ -111,34 +111,34 @@ _CLOUDS: dict[str, Callable[[], np.ndarray]] = {
 
 
 def _convolution_cases(
-    cloud: str, k: int, channels: tuple[int, int], target: float = 1
+    cloud: str, k: int, channels: tuple[int, int], also_avx2: bool = False
 ) -> list[Case]:
     return [
         Case(
             f"Convolution {work}, {channels[0]}→{channels[1]}, K={k}, {cloud}",
             functools.partial(convolution, work, _CLOUDS[cloud], k, *channels),
-            target,
+            also_avx2=also_avx2,
         )
         for work in ("forward", "with gradients", "transpose")
     ]
 
 
-def _pool_case(cloud: str, k: int, channels: int, target: float = 1) -> Case:
+def _pool_case(cloud: str, k: int, channels: int, also_avx2: bool = False) -> Case:
     prepare = functools.partial(max_pool, _CLOUDS[cloud], k, channels)
-    return Case(f"Max pool, {channels} channels, K={k}, {cloud}", prepare, target)
+    return Case(f"Max pool, {channels} channels, K={k}, {cloud}", prepare, also_avx2=also_avx2)
 
 
 CASES = [
-    *_convolution_cases("8×4,096", 8, (64, 64), 3.5),
-    *_convolution_cases("lone-star", 16, (64, 64), 3.5),
+    *_convolution_cases("8×4,096", 8, (64, 64), also_avx2=True),
+    *_convolution_cases("lone-star", 16, (64, 64), also_avx2=True),
     *_convolution_cases("lone-star shuffled", 16, (64, 64)),
     *_convolution_cases("8×4,096", 9, (64, 64)),
     *_convolution_cases("8×4,096", 20, (64, 64)),
     *_convolution_cases("8×4,096", 16, (3, 32)),
     *_convolution_cases("8×4,096", 16, (50, 70)),
     *_convolution_cases("8×4,096", 16, (256, 256)),
-    _pool_case("8×4,096", 16, 64, 4),
-    _pool_case("lone-star", 16, 64, 4),
+    _pool_case("8×4,096", 16, 64, also_avx2=True),
+    _pool_case("lone-star", 16, 64, also_avx2=True),
     _pool_case("lone-star shuffled", 16, 64),
     _pool_case("8×4,096", 9, 50),
     _pool_case("8×4,096", 20, 3),

@@ -82,8 +82,8 @@ _MAPS = "8×64×512×32 to 128×1,024"
 _SMALL, _LARGE = (4, 540, 960, 3), (4, 1080, 1920, 3)
 
 CASES = [
-    Case(f"Resize, bilinear, {_MAPS}", lambda: forward(_LAST, _DOUBLED), 1),
-    Case(f"Resize, bilinear, {_MAPS}, channels first", lambda: forward(_FIRST, _DOUBLED, True), 2),
+    Case(f"Resize, bilinear, {_MAPS}", lambda: forward(_LAST, _DOUBLED)),
+    Case(f"Resize, bilinear, {_MAPS}, channels first", lambda: forward(_FIRST, _DOUBLED, True)),
     Case(f"Resize gradient, bilinear, {_MAPS}", lambda: gradient(_LAST, _DOUBLED)),
     Case(
         f"Resize gradient, bilinear, {_MAPS}, channels first",

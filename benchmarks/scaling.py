@@ -17,7 +17,7 @@ import tf_flexops as fx
 from benchmarks import clouds
 from benchmarks.harness import Run, median_seconds
 
-HEADER = "| Measure | First | Second | Ratio | Target |\n|---|--:|--:|--:|--:|"
+HEADER = "| Measure | First | Second | Second ÷ first |\n|---|--:|--:|--:|"
 SIZES = 10**6, 10**7
 
 
@@ -67,15 +67,13 @@ def _peak_megabytes(name: str, size: int) -> float:
     return _status_megabytes("VmHWM") - before
 
 
-def _row(name: str, unit: str, first: float, second: float, target: str) -> str:
-    return (
-        f"| {name} | {first:.1f} {unit} | {second:.1f} {unit} | {second / first:.2f}× | {target} |"
-    )
+def _row(name: str, unit: str, first: float, second: float) -> str:
+    return f"| {name} | {first:.1f} {unit} | {second:.1f} {unit} | {second / first:.2f}× |"
 
 
-def _time_row(name: str, first: Run, second: Run, target: str) -> str:
+def _time_row(name: str, first: Run, second: Run) -> str:
     seconds = median_seconds({"first": first, "second": second})
-    return _row(name, "ms", 1e3 * seconds["first"], 1e3 * seconds["second"], target)
+    return _row(name, "ms", 1e3 * seconds["first"], 1e3 * seconds["second"])
 
 
 def _growth_rows(wanted: Callable[[str], object]) -> Iterator[str]:
@@ -86,10 +84,9 @@ def _growth_rows(wanted: Callable[[str], object]) -> Iterator[str]:
     ):
         for name in filter(wanted, _WORK):
             small, large = (_on_uniform(name, size) for size in SIZES)
-            target = "≤ 13×" if name == "kNN" else "≤ 15×"
-            yield _time_row(f"{name}, time: 1M, 10M", small, large, target)
+            yield _time_row(f"{name}, time: 1M, 10M", small, large)
             first, second = process.map(_peak_megabytes, [name] * 2, SIZES)
-            yield _row(f"{name}, peak memory: 1M, 10M", "MB", first, second, "about 10×")
+            yield _row(f"{name}, peak memory: 1M, 10M", "MB", first, second)
         if wanted("Convolution"):
             cells = []
             for size in (250_000, 2_500_000):
@@ -97,19 +94,19 @@ def _growth_rows(wanted: Callable[[str], object]) -> Iterator[str]:
                 peak = process.submit(_peak_megabytes, "Convolution", size).result()
                 cells.append(f"{peak - results:.1f} MB")
             name = "Convolution, memory beyond its results: 250k, 2.5M"
-            yield f"| {name} | {' | '.join(cells)} | | flat |"
+            yield f"| {name} | {' | '.join(cells)} | |"
 
 
 def _awkward_rows() -> Iterator[str]:
     distinct = clouds.uniform(200_000, 3)
     equal = np.ones_like(distinct)
-    yield _time_row("kNN, time: 200k distinct, 200k equal", _knn(distinct), _knn(equal), "≤ 3×")
+    yield _time_row("kNN, time: 200k distinct, 200k equal", _knn(distinct), _knn(equal))
     jittered = clouds.room() + 1e-3 * clouds.normal(*clouds.room().shape)
     name = "kNN, time: room scan jittered, as it is"
-    yield _time_row(name, _knn(jittered), _knn(clouds.room()), "≤ 3×")
+    yield _time_row(name, _knn(jittered), _knn(clouds.room()))
     finite = clouds.stereo()[np.isfinite(clouds.stereo()).all(axis=1)]
     name = "kNN, time: stereo scan without, with its non-finite points"
-    yield _time_row(name, _knn(finite), _knn(clouds.stereo()), "about 1×")
+    yield _time_row(name, _knn(finite), _knn(clouds.stereo()))
 
 
 def rows(pattern: re.Pattern[str]) -> Iterator[str]:

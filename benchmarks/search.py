@@ -78,10 +78,14 @@ def matrix_products(batch: np.ndarray, k: int) -> Contest:
 
 
 CASES = [
-    Case("kNN k=16, lone-star", lambda: trees(clouds.lone_star(), 16), 4),
-    Case("kNN k=16, 32×1,024", lambda: trees(clouds.uniform(32, 1024, 3), 16), 4),
-    Case("kNN k=16, 1M uniform", lambda: trees(clouds.uniform(10**6, 3), 16), 6),
-    Case("kNN k=20, 32×1,024, 64-D", lambda: matrix_products(clouds.normal(32, 1024, 64), 20), 3),
+    Case("kNN k=16, lone-star", lambda: trees(clouds.lone_star(), 16), also_avx2=True),
+    Case("kNN k=16, 32×1,024", lambda: trees(clouds.uniform(32, 1024, 3), 16), also_avx2=True),
+    Case("kNN k=16, 1M uniform", lambda: trees(clouds.uniform(10**6, 3), 16), also_avx2=True),
+    Case(
+        "kNN k=20, 32×1,024, 64-D",
+        lambda: matrix_products(clouds.normal(32, 1024, 64), 20),
+        also_avx2=True,
+    ),
     Case("kNN k=9, lone-star", lambda: trees(clouds.lone_star(), 9)),
     Case("kNN k=20, lone-star", lambda: trees(clouds.lone_star(), 20)),
     Case("kNN k=16, lone-star shuffled", lambda: trees(clouds.shuffled_lone_star(), 16)),

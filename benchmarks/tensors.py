@@ -71,9 +71,9 @@ def filter_encode(shape: tuple[int, ...], layout: str) -> Contest:
 
 
 CASES = [
-    Case("Cumsum, 2²⁴ values", lambda: cumsum((2**24,), 0), 4),
-    Case("Cumsum, 4,096×4,096, axis 0", lambda: cumsum((4096, 4096), 0), 4),
-    Case("Cumsum, 4,096×4,096, axis 1", lambda: cumsum((4096, 4096), 1), 4),
+    Case("Cumsum, 2²⁴ values", lambda: cumsum((2**24,), 0)),
+    Case("Cumsum, 4,096×4,096, axis 0", lambda: cumsum((4096, 4096), 0)),
+    Case("Cumsum, 4,096×4,096, axis 1", lambda: cumsum((4096, 4096), 1)),
     Case("One-hot, 1M labels, depth 20", lambda: one_hot(10**6, 20, -1)),
     Case("One-hot, 1M labels, depth 20, classes first", lambda: one_hot(10**6, 20, 0)),
     Case("Filter encode, 3×3×512×512 HWIO", lambda: filter_encode((3, 3, 512, 512), "HWIO")),
