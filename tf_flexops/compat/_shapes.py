@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from tf_flexops.ops import _shapes
+
 # The axes of each argument, under the names that the functions and the layers give it.
 _AXES = {
     "features": "B Cin N",
@@ -16,22 +18,7 @@ _AXES = {
 
 def check_shapes(**tensors: tf.Tensor) -> None:
     """Checks what is known of the shapes before the ops run."""
-    bound: dict[str, tuple[int, str]] = {}
-    for name, tensor in tensors.items():
-        if tensor.shape.rank is None:
-            continue
-        axes, sizes = _AXES[name].split(), tensor.shape.as_list()
-        demand = f"{name} must have shape [{', '.join(axes)}]"
-        if len(sizes) != len(axes):
-            raise ValueError(f"{demand}, got {sizes}")
-        for axis, size in zip(axes, sizes, strict=True):
-            if size is None:
-                continue
-            if size == 0 and axis in ("D", "K"):
-                raise ValueError(f"{demand} with {axis} >= 1, got {sizes}")
-            expected, source = bound.setdefault(axis, (size, name))
-            if size != expected:
-                raise ValueError(f"{demand} with {axis} = {expected} as in {source}, got {sizes}")
+    _shapes.check_shapes({name: (tensor.shape, _AXES[name]) for name, tensor in tensors.items()})
 
 
 def swap(tensor: tf.Tensor) -> tf.Tensor:

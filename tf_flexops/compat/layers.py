@@ -14,7 +14,8 @@ import tensorflow as tf
 from tf_flexops.compat import user_ops
 from tf_flexops.compat._shapes import check_shapes, swap
 from tf_flexops.layers._base import FlexopsLayer, Shape
-from tf_flexops.ops._arguments import TensorLike, check_choice, check_positive_int
+from tf_flexops.ops._options import check_choice, check_positive_int
+from tf_flexops.ops._tensors import TensorLike
 from tf_flexops.ops.pooling import flex_pool
 
 __all__ = [

@@ -6,9 +6,10 @@ import tensorflow as tf
 
 from tf_flexops._library import raw_ops
 from tf_flexops.compat._shapes import swap
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
-from tf_flexops.ops._attributes import check_flag
+from tf_flexops.ops._clouds import as_positions
+from tf_flexops.ops._options import check_flag, check_positive_int
+from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._tensors import TensorLike
 from tf_flexops.ops.search import Neighbors, distance_gradients
 
 __all__ = ["knn_bruteforce"]
@@ -39,10 +40,10 @@ def knn_bruteforce(
         int32 indices and Euclidean distances, both `[B, N, K]`, and `[1]` milliseconds, which are
         0 unless asked for. Distances are differentiable.
     """
-    K = arguments.check_positive_int("K", K)
+    K = check_positive_int("K", K)
     return_timings = check_flag("return_timings", return_timings)
-    position, _ = arguments.as_positions(position=position, queries=None)
-    with arguments.shape_errors():
+    position, _ = as_positions(position=position, queries=None)
+    with shape_errors():
         return TimedNeighbors(*raw_ops.knn_bruteforce(position, K, return_timings, name=name))
 
 

@@ -12,8 +12,9 @@ import tensorflow as tf
 from tf_flexops._library import raw_ops as library
 from tf_flexops.compat import raw_ops
 from tf_flexops.compat._shapes import check_shapes, swap
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._clouds import as_positions, no_splits
+from tf_flexops.ops._options import check_positive_int
+from tf_flexops.ops._tensors import TensorLike, as_floats, as_integers
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import flex_pool
@@ -30,7 +31,7 @@ def knn_bruteforce(position: TensorLike, k: int, name: str | None = None) -> Nei
     >>> knn_bruteforce([[[0.0, 1.0, 5.0]]], 2).indices.numpy().tolist()
     [[[0, 1], [1, 0], [2, 1]]]
     """
-    k = arguments.check_positive_int("k", k)
+    k = check_positive_int("k", k)
     return Neighbors(*raw_ops.knn_bruteforce(position, k, name=name)[:2])
 
 
@@ -91,12 +92,12 @@ def flex_pooling(
     ([[[5.0, 5.0, 2.0]]], [[[1, 1, 2]]])
     """
     with tf.name_scope(name or "flex_pooling"):
-        [features] = arguments.as_floats(features=features)
-        neighborhood = arguments.as_integers("neighborhood", neighborhood, tf.int32)
+        [features] = as_floats(features=features)
+        neighborhood = as_integers("neighborhood", neighborhood, tf.int32)
         check_shapes(features=features, neighborhood=neighborhood)
         lists = swap(features), swap(neighborhood)
         values = flex_pool(*lists)
-        return swap(values), swap(library.flexops_flex_pool_winners(*lists, arguments.no_splits()))
+        return swap(values), swap(library.flexops_flex_pool_winners(*lists, no_splits()))
 
 
 def _convolve(
@@ -107,9 +108,9 @@ def _convolve(
     theta: TensorLike,
     bias: TensorLike,
 ) -> tf.Tensor:
-    features, theta, bias = arguments.as_floats(features=features, theta=theta, bias=bias)
-    position, _ = arguments.as_positions(position=position, queries=None)
-    neighborhood = arguments.as_integers("neighborhood", neighborhood, tf.int32)
+    features, theta, bias = as_floats(features=features, theta=theta, bias=bias)
+    position, _ = as_positions(position=position, queries=None)
+    neighborhood = as_integers("neighborhood", neighborhood, tf.int32)
     theta = _without_degree(theta)
     check_shapes(
         features=features, position=position, neighborhood=neighborhood, theta=theta, bias=bias

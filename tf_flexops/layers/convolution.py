@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import FlexopsLayer, Shape, serializable
-from tf_flexops.ops._arguments import check_number, check_positive_int
+from tf_flexops.ops._options import check_number, check_positive_int
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
 
 _INPUTS = ("features", "positions", "neighbors")

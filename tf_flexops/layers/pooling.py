@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flexops.layers._base import FlexopsLayer, Shape, serializable
-from tf_flexops.ops._arguments import check_choice
+from tf_flexops.ops._options import check_choice
 from tf_flexops.ops.pooling import REDUCTIONS, flex_pool, global_pool
 
 

@@ -9,7 +9,8 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import FlexopsLayer, Shape, serializable
-from tf_flexops.ops import _arguments as arguments
+from tf_flexops.ops._clouds import as_points, as_splits
+from tf_flexops.ops._options import check_choice, check_number, check_positive_int
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.interpolation import knn_interpolate
 from tf_flexops.ops.packing import check_row_splits
@@ -39,10 +40,10 @@ class Downsample(FlexopsLayer):
         self, ratio: float, method: str = "farthest", seed: int | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.ratio = arguments.check_number("ratio", ratio)
+        self.ratio = check_number("ratio", ratio)
         if not 0 < self.ratio <= 1:
             raise ValueError(f"ratio must be above 0 and at most 1, got {ratio}")
-        self.method = arguments.check_choice("method", method, ("farthest", *_RANDOM_SAMPLERS))
+        self.method = check_choice("method", method, ("farthest", *_RANDOM_SAMPLERS))
         if not isinstance(seed, numbers.Integral | None):
             raise TypeError(f"seed must be an integer or None, got {seed!r}")
         if seed is not None and not 0 <= seed < 2**31:
@@ -57,16 +58,15 @@ class Downsample(FlexopsLayer):
         self, inputs: Any, row_splits: tf.Tensor | None = None, training: bool = False
     ) -> tuple[tf.Tensor, ...]:
         [positions] = self.unpack(inputs, "positions")
-        positions = arguments.as_points("positions", positions)
+        positions = as_points("positions", positions)
         if positions.shape.rank not in (None, 2, 3):
             raise ValueError(
                 f"positions must have shape [N, D] or [B, N, D], got {positions.shape}"
             )
         if row_splits is not None:
             self.supports_jit = False  # XLA would compile anew for each value of the splits
-            row_splits = arguments.as_splits("row_splits", row_splits)
-            with arguments.renamed(features="positions"):
-                checked = check_row_splits(positions, row_splits)
+            row_splits = as_splits("row_splits", row_splits)
+            checked = check_row_splits("positions", positions, row_splits)
             # Keras may have chosen XLA before this first call, and XLA cannot take sizes from
             # the result of one of our ops.
             with tf.control_dependencies([checked]):
@@ -121,7 +121,7 @@ class VoxelDownsample(FlexopsLayer):
 
     def __init__(self, voxel_size: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.voxel_size = arguments.check_number("voxel_size", voxel_size)
+        self.voxel_size = check_number("voxel_size", voxel_size)
         check_voxel_size(self.voxel_size)
         self.supports_jit = False  # the number of voxels depends on the points
 
@@ -164,7 +164,7 @@ class KNNInterpolate(FlexopsLayer):
 
     def __init__(self, k: int = 3, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.k = arguments.check_positive_int("k", k)
+        self.k = check_positive_int("k", k)
 
     def _unpack(self, inputs: Any) -> list[Any]:
         return self.unpack(inputs, "features", "positions", "query_positions")

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flexops.layers._base import FlexopsLayer, Shape, serializable
-from tf_flexops.ops._attributes import check_axis, check_flag
+from tf_flexops.ops._options import check_axis, check_flag
 from tf_flexops.ops.cumsum import cumsum
 from tf_flexops.ops.layouts import check_layout, filter_decode, filter_encode
 from tf_flexops.ops.one_hot import check_depth, check_dtype, check_fits, one_hot

@@ -10,9 +10,10 @@ import tensorflow as tf
 from tf_flexops.layers._base import FlexopsLayer
 from tf_flexops.models._blocks import Encoder
 from tf_flexops.models._pyramid import Pyramid, Scale
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import is_real
+from tf_flexops.ops._clouds import as_points, is_real
+from tf_flexops.ops._options import check_number, check_positive_int
 from tf_flexops.ops._ordering import spatial_order
+from tf_flexops.ops._shapes import one_for_each_row
 from tf_flexops.ops.grouping import group
 
 
@@ -21,11 +22,11 @@ class PointModel(FlexopsLayer, keras.Model):
 
     def __init__(self, num_classes: int, widths: Sequence[int], k: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.num_classes = arguments.check_positive_int("num_classes", num_classes)
+        self.num_classes = check_positive_int("num_classes", num_classes)
         if not isinstance(widths, Sequence) or not widths:
             raise ValueError(f"widths must list the channels of each scale, got {widths!r}")
-        self.widths = tuple(arguments.check_positive_int("widths", width) for width in widths)
-        self.k = arguments.check_positive_int("k", k)
+        self.widths = tuple(check_positive_int("widths", width) for width in widths)
+        self.k = check_positive_int("k", k)
         self._position_type = "float32"
 
     def build(self, input_shape: Any) -> None:
@@ -43,7 +44,7 @@ class PointModel(FlexopsLayer, keras.Model):
 
     def checked(self, inputs: Any) -> tuple[tf.Tensor, tf.Tensor]:
         positions, features = self.unpack(inputs, "positions", "features")
-        positions = arguments.as_points("positions", positions)
+        positions = as_points("positions", positions)
         self._position_type = positions.dtype.name
         for name, tensor, size in (
             ("positions", positions, 3),
@@ -52,7 +53,7 @@ class PointModel(FlexopsLayer, keras.Model):
             if not tensor.shape.is_compatible_with([None, None, size]):
                 raise ValueError(f"{name} must have shape [B, N, {size}], got {tensor.shape}")
         demand = "features must have one row for each of positions"
-        features = arguments.one_for_each_row(demand, features, positions, channels=True)
+        features = one_for_each_row(demand, features, positions, channels=True)
         return positions, tf.cast(features, self.compute_dtype)
 
     def compute_loss(
@@ -124,7 +125,7 @@ class Network(PointModel):
         super().__init__(num_classes, widths, k, **kwargs)
         self.length_scale = None
         if length_scale is not None:
-            self.length_scale = arguments.check_number("length_scale", length_scale)
+            self.length_scale = check_number("length_scale", length_scale)
             if not 0 < self.length_scale < math.inf:
                 raise ValueError(f"length_scale must be finite and above 0, got {length_scale}")
         self.pyramid = Pyramid(len(self.widths), self.k, self.length_scale)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_flexops import layers
 from tf_flexops.layers._base import FlexopsLayer
-from tf_flexops.ops._arguments import is_real
+from tf_flexops.ops._clouds import is_real
 from tf_flexops.ops._ordering import spatial_order
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import global_pool

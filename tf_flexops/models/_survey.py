@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_flexops.models import _relief, _sensor
 from tf_flexops.models._strays import find_support
-from tf_flexops.ops._arguments import is_real
+from tf_flexops.ops._clouds import is_real
 
 CHANNELS = _relief.CHANNELS + 1  # before the attributes' own
 FARTHEST = 1e12  # a coordinate beyond this is a no-data value

@@ -15,8 +15,8 @@ from tf_flexops.models._survey import Survey, survey_scan
 from tf_flexops.models.segmenter import FlexSegmenter
 from tf_flexops.models.terrain import LEVELS, Terrain, survey
 from tf_flexops.models.voxel_segmenter import VoxelSegmenter
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import is_real
+from tf_flexops.ops._clouds import is_real
+from tf_flexops.ops._options import check_choice, check_number
 from tf_flexops.ops.pooling import global_pool
 
 LOW_NOISE, HIGH_NOISE = 7, 18  # in LAS
@@ -66,7 +66,7 @@ class LidarLabeller(FlexopsLayer, OneScanModel):
         self.classes = tuple(map(int, classes))
         self.attributes = tuple(attributes)
         self.segmenter = segmenter
-        self.cell_size = arguments.check_number("cell_size", cell_size)
+        self.cell_size = check_number("cell_size", cell_size)
         self.units = None if units is None else tuple(map(float, units))
         self.mark_noise = bool(mark_noise)
         self.provenance = provenance or {}
@@ -198,7 +198,7 @@ class LidarLabeller(FlexopsLayer, OneScanModel):
         self, filepath: Any, format: str = "tf_saved_model", verbose: bool | None = None
     ) -> None:
         """Writes a SavedModel whose `serve(positions, attributes)` gives labels and logits."""
-        arguments.check_choice("format", format, ["tf_saved_model"])
+        check_choice("format", format, ["tf_saved_model"])
 
         def serve(positions: tf.Tensor, attributes: tf.Tensor) -> dict[str, tf.Tensor]:
             return self._decide_all([positions, attributes])._asdict()

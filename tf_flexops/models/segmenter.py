@@ -10,7 +10,7 @@ from tf_flexops.layers._base import Shape, serializable
 from tf_flexops.models._blocks import Up
 from tf_flexops.models._class_weights import PointWeighting
 from tf_flexops.models._network import Network
-from tf_flexops.ops._arguments import is_real
+from tf_flexops.ops._clouds import is_real
 from tf_flexops.ops._ordering import argsort
 from tf_flexops.ops.grouping import group
 

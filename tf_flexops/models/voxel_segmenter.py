@@ -12,8 +12,8 @@ from tf_flexops.models._blocks import Block, Residual, activate
 from tf_flexops.models._class_weights import PointWeighting
 from tf_flexops.models._network import PointModel
 from tf_flexops.models._voxel_pyramid import build_levels, offsets_in_voxels
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import is_real
+from tf_flexops.ops._clouds import is_real
+from tf_flexops.ops._options import check_number
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import flex_pool
 from tf_flexops.ops.voxels import merge_voxels
@@ -79,7 +79,7 @@ class VoxelSegmenter(PointModel, PointWeighting):
     ) -> None:
         super().__init__(num_classes, widths, k, **kwargs)
         self.supports_jit = False  # the number of voxels depends on the data
-        self.voxel_size = arguments.check_number("voxel_size", voxel_size)
+        self.voxel_size = check_number("voxel_size", voxel_size)
         if not 0 < self.voxel_size < math.inf:
             raise ValueError(f"voxel_size must be finite and above 0, got {voxel_size}")
         policy = self.dtype_policy

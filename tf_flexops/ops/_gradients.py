@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops._arguments import no_splits
+from tf_flexops.ops._clouds import no_splits
 
 
 def invert(

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops._arguments import is_real, no_splits
+from tf_flexops.ops._clouds import is_real, no_splits
 
 _BITS = 16  # for each axis, so that a float64 holds a whole Morton code
 # Each step moves half of every run of bits up, until two zeros follow each bit.

@@ -7,9 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._clouds import as_positions, is_real, no_splits
 from tf_flexops.ops._gradients import divide_rows, invert, is_wanted, own_lists, sum_lists, widened
+from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._tensors import TensorLike, as_floats, as_integers
 
 _FEATURES, _POSITIONS, _QUERY_POSITIONS, _NEIGHBORS, _THETA, _BIAS = range(6)
 _OUTPUT_GRAD = 4  # among FlexConvWeightGrad's inputs
@@ -46,10 +47,10 @@ def flex_conv(
     Returns:
         `[..., M, Cout]`, differentiable in every float argument.
     """
-    features, theta, bias = arguments.as_floats(features=features, theta=theta, bias=bias)
-    clouds = arguments.as_positions(positions=positions, query_positions=query_positions)
-    neighbors = arguments.as_integers("neighbors", neighbors, tf.int32)
-    with arguments.shape_errors():
+    features, theta, bias = as_floats(features=features, theta=theta, bias=bias)
+    clouds = as_positions(positions=positions, query_positions=query_positions)
+    neighbors = as_integers("neighbors", neighbors, tf.int32)
+    with shape_errors():
         return raw_ops.flexops_flex_conv(
             features, *clouds, neighbors, theta, bias, normalize=normalize
         ).output
@@ -75,10 +76,10 @@ def flex_conv_transpose(
     array([[ 1.],
            [12.]], dtype=float32)
     """
-    features, theta, bias = arguments.as_floats(features=features, theta=theta, bias=bias)
-    clouds = arguments.as_positions(positions=positions, query_positions=query_positions)
-    neighbors = arguments.as_integers("neighbors", neighbors, tf.int32)
-    with arguments.shape_errors():
+    features, theta, bias = as_floats(features=features, theta=theta, bias=bias)
+    clouds = as_positions(positions=positions, query_positions=query_positions)
+    neighbors = as_integers("neighbors", neighbors, tf.int32)
+    with shape_errors():
         inverse = invert(clouds[0], neighbors)
         return raw_ops.flexops_flex_conv_transpose(
             features, *clouds, neighbors, theta, bias, *inverse, normalize=normalize
@@ -134,7 +135,7 @@ def _position_gradients(
         )
     if is_wanted(op, _QUERY_POSITIONS):
         queries_grad = -raw_ops.flexops_flex_conv_offset_grad(
-            at_points, *graph, arguments.no_splits(), to_queries, at_queries
+            at_points, *graph, no_splits(), to_queries, at_queries
         )
     return [points_grad, queries_grad]
 
@@ -185,12 +186,12 @@ def _offset_grad_gradient(op: tf.Operation, moves: tf.Tensor) -> list[tf.Tensor 
     features, positions, query_positions, *lists, theta, output_grad = op.inputs
     ragged, dtype = op.get_attr("ragged"), features.dtype
     features, theta, output_grad = map(widened, (features, theta, output_grad))
-    is_point = arguments.is_real(positions)
+    is_point = is_real(positions)
     sums = sum_lists(tf.where(is_point, features, 0), *lists, ragged=ragged)
     terms = sum_lists(tf.cast(is_point, tf.float32), *lists, ragged=ragged)
-    own = own_lists((terms > 0) & arguments.is_real(query_positions))
+    own = own_lists((terms > 0) & is_real(query_positions))
     # The kernels skip an offset that is not finite, but loss scaling must see an overflow.
-    is_finite = arguments.is_real(moves)
+    is_finite = is_real(moves)
     sums, output_grad = (tf.where(is_finite, x, math.nan) for x in (sums, output_grad))
     graph = tf.where(is_finite, moves, 0), tf.zeros_like(moves), own
 

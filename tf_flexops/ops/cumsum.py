@@ -3,11 +3,12 @@
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
-from tf_flexops.ops._attributes import check_axis, check_flag
+from tf_flexops.ops._clouds import no_splits
+from tf_flexops.ops._options import check_axis, check_flag
+from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_integers, as_tensor
 
-_TYPES = (*arguments.FLOAT_TYPES, tf.int32, tf.int64)
+_TYPES = (*FLOAT_TYPES, tf.int32, tf.int64)
 
 
 def cumsum(
@@ -39,13 +40,13 @@ def cumsum(
         "reverse": check_flag("reverse", reverse),
         "packed": row_splits is not None,
     }
-    x = arguments.as_tensor("x", x)
+    x = as_tensor("x", x)
     if x.dtype not in _TYPES:
         raise TypeError(f"x must be of a float type, int32 or int64, got {x.dtype.name}")
     if row_splits is None:
-        row_splits = arguments.no_splits()
-    row_splits = arguments.as_integers("row_splits", row_splits, tf.int64)
-    with arguments.shape_errors():
+        row_splits = no_splits()
+    row_splits = as_integers("row_splits", row_splits, tf.int64)
+    with shape_errors():
         return raw_ops.flexops_cumsum(x, row_splits, **attributes)
 
 

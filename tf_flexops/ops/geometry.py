@@ -3,9 +3,10 @@
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._clouds import as_cloud_pair, as_points
 from tf_flexops.ops._gradients import own_lists
+from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._tensors import TensorLike, required
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import global_pool
 from tf_flexops.ops.search import is_found, knn
@@ -34,13 +35,12 @@ def chamfer_distance(
     Returns:
         A scalar for one pair of clouds, else `[B]`. Differentiable in both.
     """
-    a, b = arguments.as_positions(a=a, b=arguments.required("b", b))
-    if (a_row_splits is None) != (b_row_splits is None):
-        given = "a_row_splits" if b_row_splits is None else "b_row_splits"
-        raise ValueError(f"packed clouds need a_row_splits and b_row_splits, got only {given}")
-    names = {"row_splits": "a_row_splits", "query_row_splits": "b_row_splits"}
-    with arguments.renamed(points="a", queries="b", **names):
-        to_a = _mean_squared_distance(a, b, a_row_splits, b_row_splits)
+    pair = as_cloud_pair(
+        a=a, b=required("b", b), a_row_splits=a_row_splits, b_row_splits=b_row_splits
+    )
+    pair.check()
+    a, b, a_row_splits, b_row_splits, _ = pair
+    to_a = _mean_squared_distance(a, b, a_row_splits, b_row_splits)
     return tf.cast(to_a + _mean_squared_distance(b, a, b_row_splits, a_row_splits), a.dtype)
 
 
@@ -73,9 +73,9 @@ def estimate_normals(
         Unit vectors with z ≥ 0, in the points' shape, or 0 for a point with fewer than 3
         neighbours. They have no gradient.
     """
-    points = tf.stop_gradient(arguments.as_points("points", points))
+    points = tf.stop_gradient(as_points("points", points))
     neighbors = knn(points, k, row_splits=row_splits).indices
-    with arguments.shape_errors():
+    with shape_errors():
         return raw_ops.flexops_normals(points, neighbors)
 
 

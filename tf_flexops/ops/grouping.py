@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
 from tf_flexops.ops._gradients import invert, sum_lists
+from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_integers, as_scalar, as_tensor
 
 
 def group(values: TensorLike, indices: TensorLike, fill_value: TensorLike = 0) -> tf.Tensor:
@@ -25,17 +25,17 @@ def group(values: TensorLike, indices: TensorLike, fill_value: TensorLike = 0) -
     Returns:
         The shape of `indices`, followed by `C`. Differentiable in `values`.
     """
-    values = arguments.as_tensor("values", values)
+    values = as_tensor("values", values)
     dtype = values.dtype
-    if not (dtype in arguments.FLOAT_TYPES or dtype.is_integer or dtype.is_bool):
+    if not (dtype in FLOAT_TYPES or dtype.is_integer or dtype.is_bool):
         raise TypeError(f"values must be floats, integers or booleans, got {dtype.name}")
     if not dtype.is_floating and isinstance(fill_value, numbers.Real):
         low, high = (0, 1) if dtype.is_bool else (int(dtype.min), int(dtype.max))
         if fill_value % 1 != 0 or not low <= np.asarray(fill_value).item() <= high:
             raise ValueError(f"fill_value must fit the values' type {dtype.name}, got {fill_value}")
-    indices = arguments.as_integers("indices", indices, tf.int32)
-    fill_value = arguments.as_scalar("fill_value", fill_value, dtype)
-    with arguments.shape_errors():
+    indices = as_integers("indices", indices, tf.int32)
+    fill_value = as_scalar("fill_value", fill_value, dtype)
+    with shape_errors():
         return raw_ops.flexops_group(values, indices, fill_value)
 
 

@@ -3,9 +3,10 @@
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._clouds import as_cloud_pair
 from tf_flexops.ops._gradients import invert, is_wanted
+from tf_flexops.ops._shapes import one_for_each_row
+from tf_flexops.ops._tensors import TensorLike, as_floats, required
 from tf_flexops.ops.search import knn
 
 _FEATURES, _NEIGHBORS, _WEIGHTS = range(3)
@@ -39,16 +40,20 @@ def knn_interpolate(
     Returns:
         `[..., M, C]`, differentiable in the features and in both clouds.
     """
-    [features] = arguments.as_floats(features=features)
-    positions, queries = arguments.as_positions(
-        positions=positions, query_positions=arguments.required("query_positions", query_positions)
+    [features] = as_floats(features=features)
+    pair = as_cloud_pair(
+        positions=positions,
+        query_positions=required("query_positions", query_positions),
+        row_splits=row_splits,
+        query_row_splits=query_row_splits,
     )
-    with arguments.renamed(points="positions", queries="query_positions"):
-        neighbors, distances = knn(
-            positions, k, queries, row_splits=row_splits, query_row_splits=query_row_splits
-        )
+    pair.check()
+    positions, queries, row_splits, query_row_splits, _ = pair
+    neighbors, distances = knn(
+        positions, k, queries, row_splits=row_splits, query_row_splits=query_row_splits
+    )
     demand = "features must have one row for each of positions"
-    features = arguments.one_for_each_row(demand, features, positions, channels=True)
+    features = one_for_each_row(demand, features, positions, channels=True)
     return raw_ops.flexops_weighted_sum(features, neighbors, _weights(distances))
 
 

@@ -5,11 +5,11 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_tensor
 
 _CANONICAL_LAYOUTS = ("OHWI", "HWCM", "NHWC")
-_TYPES = (*arguments.FLOAT_TYPES, tf.int32, tf.int8, tf.uint8)
+_TYPES = (*FLOAT_TYPES, tf.int32, tf.int8, tf.uint8)
 
 
 def filter_encode(x: TensorLike, layout: str) -> tf.Tensor:
@@ -52,10 +52,10 @@ def check_layout(layout: Any) -> tuple[str, str]:
 
 
 def _permute(x: TensorLike, layout: str, output_layout: str) -> tf.Tensor:
-    x = arguments.as_tensor("x", x)
+    x = as_tensor("x", x)
     if x.dtype not in _TYPES:
         raise TypeError(f"x must be of a float type, int32, int8 or uint8, got {x.dtype.name}")
-    with arguments.shape_errors():
+    with shape_errors():
         return raw_ops.flexops_permute(x, layout=layout, output_layout=output_layout)
 
 

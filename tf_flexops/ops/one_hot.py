@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
-from tf_flexops.ops._attributes import check_axis
+from tf_flexops.ops._options import check_axis
+from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_integers, as_scalar, as_tensor
 from tf_flexops.ops.cumsum import cumsum
 
 _INTEGER_TYPES = [tf.as_dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -41,19 +41,19 @@ def one_hot(
         The shape of `indices`, with `depth` inserted at `axis`. Differentiable in both values.
     """
     axis, dtype = check_axis(axis), check_dtype(dtype)
-    indices = arguments.as_tensor("indices", indices, tf.int64)
+    indices = as_tensor("indices", indices, tf.int64)
     if not indices.dtype.is_integer:
         raise TypeError(f"indices must be integers, got {indices.dtype.name}")
     # The largest uint64 wrap to negative numbers, which are out of range too.
     indices = tf.cast(indices, tf.int32 if indices.dtype.max <= tf.int32.max else tf.int64)
     if isinstance(depth, numbers.Number):
         depth = check_depth(depth)
-    depth = arguments.as_integers("depth", depth, tf.int64)
+    depth = as_integers("depth", depth, tf.int64)
     values = [
-        arguments.as_scalar(name, check_fits(name, value, dtype), dtype)
+        as_scalar(name, check_fits(name, value, dtype), dtype)
         for name, value in [("on_value", on_value), ("off_value", off_value)]
     ]
-    with arguments.shape_errors():
+    with shape_errors():
         return raw_ops.flexops_one_hot(indices, depth, *values, axis=axis)
 
 
@@ -71,7 +71,7 @@ def check_dtype(dtype: Any) -> tf.DType:
         dtype = tf.as_dtype(dtype)
     except TypeError:
         raise TypeError(f"{demand}, got {dtype!r}") from None
-    if not (dtype in arguments.FLOAT_TYPES or dtype in _INTEGER_TYPES or dtype.is_bool):
+    if not (dtype in FLOAT_TYPES or dtype in _INTEGER_TYPES or dtype.is_bool):
         raise TypeError(f"{demand}, got {dtype.name}")
     return dtype
 

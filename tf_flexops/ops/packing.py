@@ -5,7 +5,9 @@ from collections.abc import Iterable
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops._arguments import TensorLike, as_splits, as_tensor, shape_errors
+from tf_flexops.ops._clouds import as_splits
+from tf_flexops.ops._shapes import check_shapes, shape_errors
+from tf_flexops.ops._tensors import TensorLike, as_tensor
 
 
 def pack(clouds: Iterable[TensorLike]) -> tuple[tf.Tensor, tf.Tensor]:
@@ -41,10 +43,11 @@ def pack(clouds: Iterable[TensorLike]) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.concat(tensors, 0), tf.cumsum(tf.stack([tf.constant(0, tf.int64), *sizes]))
 
 
-def check_row_splits(features: tf.Tensor, row_splits: TensorLike) -> tf.Tensor:
-    """Returns int64 `row_splits`, once they are known to divide the rows of `features`."""
+def check_row_splits(name: str, values: tf.Tensor, row_splits: TensorLike) -> tf.Tensor:
+    """Returns int64 `row_splits`, once they are known to divide the rows of `values`."""
+    check_shapes({f"{name} with row_splits": (values.shape, "N C")})
     with shape_errors():
-        return raw_ops.flexops_check_row_splits(features, as_splits("row_splits", row_splits))
+        return raw_ops.flexops_check_row_splits(values, as_splits("row_splits", row_splits))
 
 
 tf.no_gradient("Flexops>CheckRowSplits")

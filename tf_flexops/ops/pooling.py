@@ -5,9 +5,11 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._clouds import no_splits
 from tf_flexops.ops._gradients import divide_rows, sum_lists
+from tf_flexops.ops._options import check_choice
+from tf_flexops.ops._shapes import checked_when_run, one_for_each_row, shape_errors
+from tf_flexops.ops._tensors import TensorLike, as_floats, as_integers, as_tensor
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.packing import check_row_splits
 
@@ -29,12 +31,12 @@ def flex_pool(features: TensorLike, neighbors: TensorLike, reduction: str = "max
     Returns:
         `[..., M, C]`. A row with no neighbour is 0.
     """
-    arguments.check_choice("reduction", reduction, REDUCTIONS)
-    [features] = arguments.as_floats(features=features)
-    neighbors = arguments.as_integers("neighbors", neighbors, tf.int32)
-    with arguments.shape_errors():
+    check_choice("reduction", reduction, REDUCTIONS)
+    [features] = as_floats(features=features)
+    neighbors = as_integers("neighbors", neighbors, tf.int32)
+    with shape_errors():
         return raw_ops.flexops_flex_pool(
-            features, neighbors, arguments.no_splits(), reduction=reduction
+            features, neighbors, no_splits(), reduction=reduction
         ).output
 
 
@@ -59,12 +61,12 @@ def global_pool(
     Returns:
         `[C]` for one cloud, else `[B, C]`.
     """
-    arguments.check_choice("reduction", reduction, REDUCTIONS)
-    [features] = arguments.as_floats(features=features)
+    check_choice("reduction", reduction, REDUCTIONS)
+    [features] = as_floats(features=features)
     demand = "features must have shape [N, C] or [B, N, C]"
     if features.shape.rank is None:
         rank = tf.rank(features)
-        features = arguments.checked_when_run((rank == 2) | (rank == 3), demand, features)
+        features = checked_when_run((rank == 2) | (rank == 3), demand, features)
     elif features.shape.rank not in (2, 3):
         raise ValueError(f"{demand}, got {features.shape}")
     shape = tf.shape(features)
@@ -75,18 +77,18 @@ def global_pool(
     if row_splits is None:
         one_list = tf.cast(tf.expand_dims(members, -2), tf.int32)
         return tf.squeeze(flex_pool(features, one_list, reduction), -2)
-    row_splits = check_row_splits(features, row_splits)
+    row_splits = check_row_splits("features", features, row_splits)
     return raw_ops.flexops_flex_pool(
         features, tf.cast(members, tf.int32), row_splits, reduction=reduction, ragged=True
     ).output
 
 
 def _as_mask(mask: TensorLike, features: tf.Tensor) -> tf.Tensor:
-    mask = arguments.as_tensor("mask", mask, tf.bool)
+    mask = as_tensor("mask", mask, tf.bool)
     if mask.dtype != tf.bool:
         raise TypeError(f"mask must be bool, got {mask.dtype.name}")
     demand = "mask must have one value for each row of features"
-    return arguments.one_for_each_row(demand, mask, features, channels=False)
+    return one_for_each_row(demand, mask, features, channels=False)
 
 
 @tf.RegisterGradient("Flexops>FlexPool")

@@ -5,9 +5,9 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
-from tf_flexops.ops._attributes import check_flag
+from tf_flexops.ops._options import check_choice, check_flag
+from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_integers, as_tensor
 
 METHODS = ("nearest", "bilinear", "bicubic")
 COORDINATE_MODES = (
@@ -36,7 +36,7 @@ def check_attributes(size: Any, scales: Any, **attributes: Any) -> dict[str, Any
         given = "neither" if size is None else "both"
         raise ValueError(f"exactly one of size and scales must be given, got {given}")
     for name, choices in _CHOICES.items():
-        arguments.check_choice(name, attributes[name], choices)
+        check_choice(name, attributes[name], choices)
     for name in _FLAGS:
         attributes[name] = check_flag(name, attributes[name])
     if attributes["antialias"] and attributes["method"] == "nearest":
@@ -46,7 +46,7 @@ def check_attributes(size: Any, scales: Any, **attributes: Any) -> dict[str, Any
 
 def _as_numbers(name: str, value: TensorLike, hint: tf.DType) -> tf.Tensor:
     try:
-        return arguments.as_tensor(name, value, hint)
+        return as_tensor(name, value, hint)
     except OverflowError:
         raise ValueError(f"{name} must fit in {hint.name}, got {value}") from None
 
@@ -61,7 +61,7 @@ def _as_float64(name: str, value: TensorLike) -> tf.Tensor:
 def _as_size(size: TensorLike) -> tf.Tensor:
     tensor = _as_numbers("size", size, tf.int64)
     # With a GPU, casting int32 would take it to the device and back.
-    return tensor if tensor.dtype == tf.int32 else arguments.as_integers("size", tensor, tf.int64)
+    return tensor if tensor.dtype == tf.int32 else as_integers("size", tensor, tf.int64)
 
 
 def resize(
@@ -114,16 +114,16 @@ def resize(
         exclude_outside=exclude_outside,
         data_format=data_format,
     )
-    images = arguments.as_tensor("images", images, None if method == "nearest" else tf.float32)
+    images = as_tensor("images", images, None if method == "nearest" else tf.float32)
     dtype = images.dtype
-    if dtype not in arguments.FLOAT_TYPES:
+    if dtype not in FLOAT_TYPES:
         if not (dtype.is_integer or dtype.is_bool):
             raise TypeError(f"images must be floats, integers or booleans, got {dtype.name}")
         if method != "nearest":
             raise TypeError(f"images must be floats unless method is 'nearest', got {dtype.name}")
     by_scales = size is None
     size = _as_size((0, 0) if by_scales else size)
-    with arguments.shape_errors():
+    with shape_errors():
         output = raw_ops.flexops_resize(
             images,
             size,

@@ -3,8 +3,9 @@
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._clouds import as_points, as_splits, is_real
+from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._tensors import TensorLike, as_integers
 from tf_flexops.ops.search import is_found, knn
 
 
@@ -27,8 +28,8 @@ def farthest_point_sample(
         int32 indices, `[num_samples]` or `[B, num_samples]`; packed clouds' are concatenated.
         None repeats, and a cloud that runs out is padded with -1.
     """
-    points = arguments.as_points("points", points)
-    with arguments.shape_errors():
+    points = as_points("points", points)
+    with shape_errors():
         return raw_ops.flexops_farthest_point_sample(
             points, *_counts_and_splits(num_samples, row_splits), packed=row_splits is not None
         )
@@ -54,7 +55,7 @@ def inverse_density_sample(
         seed: two integers, as `tf.random.stateless_uniform` takes them.
         k: the number of neighbours, the point itself included.
     """
-    points = arguments.as_points("points", points)
+    points = as_points("points", points)
     indices, distances = knn(tf.stop_gradient(points), k, row_splits=row_splits)
     weights = tf.cast(tf.reduce_sum(tf.where(is_found(indices), distances, 0), -1), tf.float64)
     return _draw(points, weights, num_samples, seed, row_splits)
@@ -68,7 +69,7 @@ def random_sample(
     row_splits: TensorLike | None = None,
 ) -> tf.Tensor:
     """Draws as `inverse_density_sample` does, but with equal weights."""
-    return _draw(arguments.as_points("points", points), 1.0, num_samples, seed, row_splits)
+    return _draw(as_points("points", points), 1.0, num_samples, seed, row_splits)
 
 
 def _draw(
@@ -78,14 +79,14 @@ def _draw(
     seed: TensorLike,
     row_splits: TensorLike | None,
 ) -> tf.Tensor:
-    seed = arguments.as_integers("seed", seed, tf.int64)
+    seed = as_integers("seed", seed, tf.int64)
     if not seed.shape.is_compatible_with([2]):
         raise ValueError(f"seed must have shape [2], got {seed.shape}")
-    real = arguments.is_real(points)[..., 0]
+    real = is_real(points)[..., 0]
     uniform = _uniform(tf.shape(real, tf.int64), seed)
     # The same order as u^(1/weight), which would underflow. u < 1, so weight 0 gives -inf.
     scores = tf.where(real, tf.math.log(uniform) / weights, float("nan"))
-    with arguments.shape_errors():
+    with shape_errors():
         return raw_ops.flexops_highest_scores(
             scores, *_counts_and_splits(num_samples, row_splits), packed=row_splits is not None
         )
@@ -102,8 +103,8 @@ def _uniform(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 def _counts_and_splits(
     num_samples: TensorLike, row_splits: TensorLike | None
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    counts = arguments.as_integers("num_samples", num_samples, tf.int64)
-    return counts, arguments.as_splits("row_splits", row_splits)
+    counts = as_integers("num_samples", num_samples, tf.int64)
+    return counts, as_splits("row_splits", row_splits)
 
 
 tf.no_gradient("Flexops>FarthestPointSample")

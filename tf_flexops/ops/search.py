@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._clouds import as_cloud_pair, as_splits
 from tf_flexops.ops._gradients import invert, is_wanted
+from tf_flexops.ops._options import check_choice, check_positive_int
+from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._tensors import TensorLike, as_scalar
 from tf_flexops.ops.grouping import group
 
 METHODS = ("auto", "tree", "brute")
@@ -62,22 +64,20 @@ def knn(
     Returns:
         int32 indices and Euclidean distances, both `[..., M, k]`. Distances are differentiable.
     """
-    k = arguments.check_positive_int("k", k)
-    arguments.check_choice("method", method, METHODS)
+    k = check_positive_int("k", k)
+    check_choice("method", method, METHODS)
     check_radius(radius)
-    self_query, packed = queries is None, row_splits is not None
-    if self_query and query_row_splits is not None:
-        raise ValueError("query_row_splits needs queries, got none")
-    if not self_query and packed != (query_row_splits is not None):
-        given = "row_splits" if packed else "query_row_splits"
-        raise ValueError(f"packed queries need row_splits and query_row_splits, got only {given}")
-    points, queries = arguments.as_positions(points=points, queries=queries)
+    self_query = queries is None
+    points, queries, row_splits, query_row_splits, _ = as_cloud_pair(
+        points=points, queries=queries, row_splits=row_splits, query_row_splits=query_row_splits
+    )
+    packed = row_splits is not None
     splits = [
-        arguments.as_splits("row_splits", row_splits),
-        arguments.as_splits("query_row_splits", query_row_splits),
+        as_splits("row_splits", row_splits),
+        as_splits("query_row_splits", query_row_splits),
     ]
-    radius = arguments.as_scalar("radius", math.inf if radius is None else radius, points.dtype)
-    with arguments.shape_errors():
+    radius = as_scalar("radius", math.inf if radius is None else radius, points.dtype)
+    with shape_errors():
         found = raw_ops.flexops_knn(
             points, queries, radius, *splits, k, self_query=self_query, packed=packed, method=method
         )

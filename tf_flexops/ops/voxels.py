@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops import _arguments as arguments
-from tf_flexops.ops._arguments import TensorLike
+from tf_flexops.ops._clouds import as_points, as_splits
 from tf_flexops.ops._gradients import divide_rows
+from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._tensors import TensorLike, as_floats, as_scalar
 from tf_flexops.ops.grouping import group
 
 
@@ -50,15 +51,15 @@ def voxel_downsample(
         int32 `[P]`, with -1 for no voxel, and `row_splits` int64 `[B + 1]`.
     """
     check_voxel_size(voxel_size)
-    points = arguments.as_points("points", points)
-    voxel_size = arguments.as_scalar("voxel_size", voxel_size, points.dtype)
+    points = as_points("points", points)
+    voxel_size = as_scalar("voxel_size", voxel_size, points.dtype)
     if features is not None:
-        [features] = arguments.as_floats(features=features)
+        [features] = as_floats(features=features)
     if row_splits is None:
         # Whatever the rank, so that the op is the one to complain of it.
         row_splits = tf.stack([0, tf.reduce_prod(tf.shape(points, tf.int64)[:1])])
-    row_splits = arguments.as_splits("row_splits", row_splits)
-    with arguments.shape_errors():
+    row_splits = as_splits("row_splits", row_splits)
+    with shape_errors():
         inverse, splits = raw_ops.flexops_voxelize(points, voxel_size, row_splits)
         count = splits[-1]
         if features is not None:

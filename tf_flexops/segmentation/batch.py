@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tf_flexops.io import PointCloud
 from tf_flexops.models import LidarLabeller
-from tf_flexops.ops._arguments import check_positive_int
+from tf_flexops.ops._options import check_positive_int
 from tf_flexops.segmentation.context import reach_of
 from tf_flexops.segmentation.inputs import summary_of
 from tf_flexops.segmentation.layout import Extent, Layout

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_flexops.io import PointCloud
 from tf_flexops.models.labeller import LOW_NOISE
-from tf_flexops.ops._arguments import check_positive_int
+from tf_flexops.ops._options import check_positive_int
 from tf_flexops.segmentation import dataset
 from tf_flexops.segmentation.augmentation import DISTORTED, Piece, vary
 from tf_flexops.segmentation.course import DISTORTED_SHARE, Course

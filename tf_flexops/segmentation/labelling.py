@@ -7,7 +7,7 @@ import numpy as np
 
 from tf_flexops.models import LidarLabeller
 from tf_flexops.models.labeller import HIGH_NOISE, LOW_NOISE
-from tf_flexops.ops._arguments import check_positive_int
+from tf_flexops.ops._options import check_positive_int
 from tf_flexops.segmentation import storage
 from tf_flexops.segmentation.mismatch import warn_of_differences
 from tf_flexops.segmentation.scans import LABEL, NEVER_CLASSIFIED, Input, Scan

@@ -13,7 +13,7 @@ from tf_flexops.io._values import blocks
 from tf_flexops.io.replacing import explained
 from tf_flexops.io.streaming import Stream, open_stream, stated_corners
 from tf_flexops.models import LidarLabeller
-from tf_flexops.ops._arguments import check_positive_int
+from tf_flexops.ops._options import check_positive_int
 from tf_flexops.segmentation.boxes import box_of, gaps
 from tf_flexops.segmentation.context import Surroundings, belong_together
 from tf_flexops.segmentation.labelling import Job, label_points

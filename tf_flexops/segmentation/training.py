@@ -14,7 +14,7 @@ from tf_flexops._version import __version__
 from tf_flexops.io.files import PathLike
 from tf_flexops.io.replacing import explained
 from tf_flexops.models import LidarLabeller
-from tf_flexops.ops._arguments import check_positive_int
+from tf_flexops.ops._options import check_positive_int
 from tf_flexops.segmentation import dataset, devices, fitting, sources, storage
 from tf_flexops.segmentation.checkpoints import Checkpoint, Position
 from tf_flexops.segmentation.course import DISTORTED_SHARE, Course, check_shares
