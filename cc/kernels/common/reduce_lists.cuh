@@ -1,14 +1,24 @@
-// Reduces every list in entry order, with one thread for each row and column and no atomics.
+// Reduces every list in entry order, with one thread for each row and column. Nothing is added by
+// floating-point atomics, so every run gives the same bits.
 //
 // So that one very long list does not fall to one thread, a first pass reduces each aligned
 // segment of entries that lies wholly within a list, and the list's thread merges those.
 //
-// A reducer has
-//   struct State;                     value-initialised, it is the empty list's
-//   static constexpr int kInFlight;   how many entries are read at once
-//   auto Reader(const Place&) const;  gives read(entry, source), which gives a term
-//   static void Merge(State&, const State& later), and likewise for a term;
-//   void Finish(const State&, const Place&) const, for ReduceLists.
+// A reducer says what is reduced, and how. It has these members:
+//
+//   struct State
+//     The result so far. `State{}` is that of an empty list.
+//   static constexpr int kInFlight
+//     How many entries a thread loads before it waits for the first.
+//   auto Reader(const Place& place) const
+//     Returns a function `read(entry, source)`. That gives the term which one entry adds at `place`,
+//     where `entry` is a position in the lists' indices and `source` is the index found there.
+//   static void Merge(State& state, const Term& term)
+//     Adds a term to the state. Term is whatever `read` returns, which may be State.
+//   static void Merge(State& state, const State& later)
+//     Adds the state of later entries of the same list.
+//   void Finish(const State& state, const Place& place) const
+//     Stores the result. Only ReduceLists calls it.
 #ifndef CC_KERNELS_COMMON_REDUCE_LISTS_CUH_
 #define CC_KERNELS_COMMON_REDUCE_LISTS_CUH_
 

@@ -35,16 +35,22 @@ struct Clouds {
   const int64_t* splits;  // if packed, [count + 1], checked and in host memory; else null
 };
 
-// The largest d² whose rounded square root is at most `radius`.
+// The largest d² whose rounded square root is at most `radius`. Subnormals must not be flushed.
 template <typename T>
-T SquaredRadius(T radius) {
-  const ScopedFlushSubnormals exact(false);
+FLEXOPS_HOST_DEVICE T LargestSquareWithin(T radius) {
   T squared = radius * radius;
   while (squared > 0 && std::sqrt(squared) > radius) squared = std::nextafter(squared, T{0});
   while (squared < kInfinity<T> && std::sqrt(std::nextafter(squared, kInfinity<T>)) <= radius) {
     squared = std::nextafter(squared, kInfinity<T>);
   }
   return squared;
+}
+
+// The same on any CPU thread.
+template <typename T>
+T SquaredRadius(T radius) {
+  const ScopedFlushSubnormals exact(false);
+  return LargestSquareWithin(radius);
 }
 
 }  // namespace flexops
