@@ -50,7 +50,7 @@ WRONG_TYPES = [
     ("knn", {"k": np.array(2)}, "k must be a Python integer"),
     ("knn", {"points": None}, "points must be a tensor, got None"),
     ("knn", {"points": ints(5, 3)}, "points must be .*float32.*, got int32"),
-    ("knn", {"points": tf.ragged.constant([[[1.0]], []])}, "points .*RaggedTensor.*row_splits"),
+    (CONVOLUTIONS, {"bias": tf.ragged.constant([[1.0], []])}, "bias must be dense, got a Ragged"),
     ("knn", {"queries": floats(5, 3, dtype="float64")}, "queries must be float32 .*got float64"),
     ("knn", {"queries": floats(5, 3, dtype="float16")}, "queries must be float32 .*got float16"),
     ("knn", {"radius": "near"}, "radius must be a number"),

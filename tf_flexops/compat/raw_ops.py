@@ -1,16 +1,19 @@
 """The op that is registered as `KnnBruteforce`."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
 from tf_flexops.compat._shapes import swap
 from tf_flexops.ops._clouds import as_positions
+from tf_flexops.ops._gradients import Gradients, Op, gradient_of
+from tf_flexops.ops._lists import Lists
 from tf_flexops.ops._options import check_flag, check_positive_int
 from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike
-from tf_flexops.ops.search import Neighbors, distance_gradients
+from tf_flexops.ops.search import distance_gradients
 
 __all__ = ["knn_bruteforce"]
 
@@ -21,6 +24,7 @@ class TimedNeighbors(NamedTuple):
     timings: tf.Tensor
 
 
+@layer_instead("fx.compat.layers.KnnBruteforce")
 def knn_bruteforce(
     position: TensorLike, K: int, return_timings: bool = False, name: str | None = None
 ) -> TimedNeighbors:
@@ -47,11 +51,10 @@ def knn_bruteforce(
         return TimedNeighbors(*raw_ops.knn_bruteforce(position, K, return_timings, name=name))
 
 
-@tf.RegisterGradient("KnnBruteforce")
-def _knn_bruteforce_gradient(
-    op: tf.Operation, _indices_grad: Any, distances_grad: tf.Tensor, _timings_grad: Any
-) -> tf.Tensor:
-    points = swap(op.inputs[0])
-    found = Neighbors(*op.outputs[:2])
-    as_point, as_query = distance_gradients(points, points, found, distances_grad)
-    return swap(as_point + as_query)
+@gradient_of("KnnBruteforce")
+def _knn_bruteforce_gradient(op: Op) -> Gradients:
+    points = swap(op.inputs.position)
+    as_point, as_query = distance_gradients(
+        points, points, Lists(op.outputs.indices), op.outputs.distances, op.upstream.distances
+    )
+    return {"position": swap(as_point + as_query)}

@@ -14,6 +14,7 @@ from tf_flexops.compat import raw_ops
 from tf_flexops.compat._shapes import check_shapes, swap
 from tf_flexops.ops._clouds import as_positions, no_splits
 from tf_flexops.ops._options import check_positive_int
+from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, as_floats, as_integers
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
 from tf_flexops.ops.grouping import group
@@ -23,6 +24,7 @@ from tf_flexops.ops.search import Neighbors
 __all__ = ["flex_convolution", "flex_convolution_transpose", "flex_pooling", "knn_bruteforce"]
 
 
+@layer_instead("fx.compat.layers.KnnBruteforce")
 def knn_bruteforce(position: TensorLike, k: int, name: str | None = None) -> Neighbors:
     """Returns the indices and distances of each point's `k` nearest, both `[B, N, k]`.
 
@@ -35,6 +37,7 @@ def knn_bruteforce(position: TensorLike, k: int, name: str | None = None) -> Nei
     return Neighbors(*raw_ops.knn_bruteforce(position, k, name=name)[:2])
 
 
+@layer_instead("fx.compat.layers.FlexConvolution")
 def flex_convolution(
     features: TensorLike,
     position: TensorLike,
@@ -64,6 +67,7 @@ def flex_convolution(
         return _convolve(flex_conv, features, position, neighborhood, theta, bias)
 
 
+@layer_instead("fx.compat.layers.FlexConvolutionTranspose")
 def flex_convolution_transpose(
     features: TensorLike,
     position: TensorLike,
@@ -80,6 +84,7 @@ def flex_convolution_transpose(
         return _convolve(flex_conv_transpose, features, position, neighborhood, theta, bias)
 
 
+@layer_instead("fx.compat.layers.FlexPooling")
 def flex_pooling(
     features: TensorLike, neighborhood: TensorLike, name: str | None = None
 ) -> tuple[tf.Tensor, tf.Tensor]:

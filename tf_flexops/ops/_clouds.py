@@ -1,11 +1,15 @@
 """Converts the positions of clouds, and the row splits of packed ones."""
 
+import inspect
+import itertools
+import traceback
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tf_flexops.ops._ragged import as_packed
 from tf_flexops.ops._shapes import check_shapes
 from tf_flexops.ops._tensors import TensorLike, as_floats, as_integers
 
@@ -30,9 +34,18 @@ def _widened(name: str, positions: list[tf.Tensor]) -> list[tf.Tensor]:
         f"{name} are {positions[0].dtype.name}, so their precision is already lost; they are "
         "widened to float32. Under mixed precision, give a subclassed Keras model or layer "
         "autocast=False.",
-        stacklevel=4,
+        stacklevel=_caller_level(),
     )
     return [tf.cast(tensor, tf.float32) for tensor in positions]
+
+
+def _caller_level() -> int:
+    """The `stacklevel` of the code that called into the ops, however deep they have gone."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    inside = itertools.takewhile(
+        lambda frame: frame.f_globals.get("__package__") == __package__, frames
+    )
+    return len(list(inside))
 
 
 def is_real(rows: tf.Tensor) -> tf.Tensor:
@@ -82,23 +95,29 @@ class CloudPair(NamedTuple):
 def as_cloud_pair(**arguments: TensorLike | None) -> CloudPair:
     """Converts points, queries, and the row splits of each, which are given in this order.
 
-    Without queries, the points stand in for them.
+    Either cloud may be ragged instead. Without queries, the points stand in for them.
     """
     names = tuple(arguments)
     points, queries, splits, query_splits = arguments.values()
     points_name, queries_name, splits_name, query_splits_name = names
+    [points], splits = as_packed(splits, splits_name, **{points_name: points})
+    [queries], query_splits = as_packed(query_splits, query_splits_name, **{queries_name: queries})
     if queries is None and query_splits is not None:
         raise ValueError(f"{query_splits_name} needs {queries_name}, got none")
     if queries is not None and (splits is None) != (query_splits is None):
         given = splits_name if query_splits is None else query_splits_name
         raise ValueError(
-            f"packed clouds need {splits_name} and {query_splits_name}, got only {given}"
+            f"packed clouds need {splits_name} and {query_splits_name}, got only {given}. "
+            "A RaggedTensor brings its own."
         )
     points, queries = as_positions(**{points_name: points, queries_name: queries})
-    if splits is not None:
-        splits = as_splits(splits_name, splits)
-    if query_splits is not None:
-        query_splits = as_splits(query_splits_name, query_splits)
+    if splits is not None and query_splits is not None:
+        sizes = [part.shape[0] for part in (splits, query_splits) if part.shape.rank == 1]
+        if len(sizes) == 2 and all(sizes) and sizes[0] != sizes[1]:
+            raise ValueError(
+                f"{queries_name} must hold as many clouds as {points_name}: {query_splits_name} "
+                f"must have shape [B+1] with B = {sizes[0] - 1}, got [{sizes[1]}]"
+            )
     return CloudPair(points, queries, splits, query_splits, names)
 
 

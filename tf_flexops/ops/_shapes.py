@@ -1,9 +1,11 @@
-"""Checks shapes where an op's own rule cannot, or would name the wrong argument."""
+"""Checks what an op's own shape rule cannot, or would report under the wrong name."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
 
 import tensorflow as tf
+
+from tf_flexops._library import raw_ops
 
 
 @contextlib.contextmanager
@@ -63,6 +65,19 @@ def checked_when_run(condition: tf.Tensor, demand: str, tensor: tf.Tensor) -> tf
         confirmed = tf.ensure_shape(failures, [0], name=_as_node_name(demand))
     with tf.control_dependencies([confirmed]):
         return tf.identity(tensor)
+
+
+def checked_values(condition: tf.Tensor, demand: str, tensor: tf.Tensor) -> tf.Tensor:
+    """Returns `tensor`, once a condition that depends on data is known to hold."""
+    if tf.executing_eagerly():
+        if not condition:
+            raise tf.errors.InvalidArgumentError(None, None, demand)
+        return tensor
+    with tf.control_dependencies([tf.Assert(condition, [demand])]):
+        # XLA drops assertions, but it runs this op, which takes no splits but [0].
+        failures = tf.cast(~condition, tf.int64)[tf.newaxis]
+        confirmed = raw_ops.flexops_check_row_splits(tf.zeros((0, 1)), failures)
+    return tf.where(confirmed[0] == 0, tensor, tf.zeros_like(tensor))
 
 
 def _as_node_name(demand: str) -> str:

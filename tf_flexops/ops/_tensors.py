@@ -20,7 +20,7 @@ def required(name: str, value: TensorLike) -> TensorLike:
 def as_tensor(name: str, value: TensorLike, hint: tf.DType | None = None) -> tf.Tensor:
     """Converts `value`. Only Python numbers, which have no type of their own, take the hint."""
     if isinstance(value, tf.RaggedTensor):
-        raise TypeError(f"{name} must be dense, got a RaggedTensor: pass its values and row_splits")
+        raise TypeError(f"{name} must be dense, got a RaggedTensor")
     if _has_type(required(name, value)):
         hint = None
     try:

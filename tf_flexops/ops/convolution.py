@@ -1,21 +1,21 @@
 """Flex-Convolution and its transpose."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops._clouds import as_positions, is_real, no_splits
-from tf_flexops.ops._gradients import divide_rows, invert, is_wanted, own_lists, sum_lists, widened
-from tf_flexops.ops._shapes import shape_errors
-from tf_flexops.ops._tensors import TensorLike, as_floats, as_integers
+from tf_flexops.ops._clouds import as_positions, is_real
+from tf_flexops.ops._gradients import Gradients, Op, divide_rows, gradient_of, widened
+from tf_flexops.ops._lists import Lists, as_lists, flagged_lists_of, inverse_of, lists_of, own_lists
+from tf_flexops.ops._ragged import packed_values
+from tf_flexops.ops._shapes import check_shapes, shape_errors
+from tf_flexops.ops._symbolic import layer_instead
+from tf_flexops.ops._tensors import TensorLike, as_floats
 
-_FEATURES, _POSITIONS, _QUERY_POSITIONS, _NEIGHBORS, _THETA, _BIAS = range(6)
-_OUTPUT_GRAD = 4  # among FlexConvWeightGrad's inputs
 
-
+@layer_instead("fx.layers.FlexConv")
 def flex_conv(
     features: TensorLike,
     positions: TensorLike,
@@ -26,36 +26,48 @@ def flex_conv(
     query_positions: TensorLike | None = None,
     normalize: bool = False,
 ) -> tf.Tensor:
-    """Convolves with a filter that is affine in each neighbour's offset.
+    """Convolves the features of a cloud with a filter that is affine in each neighbour's offset.
 
-    With `W(m, j) = bias + sum_d (positions[j, d] - query_positions[m, d]) * theta[d]`,
-    `out[m]` is the sum of `features[j] @ W(m, j)` over `j` in `neighbors[m]`.
+    The filter between query `m` and its neighbour `j` is the matrix
+    `W(m, j) = bias + sum_d (positions[j, d] - query_positions[m, d]) * theta[d]`, and `out[m]` is
+    the sum of `features[j] @ W(m, j)` over all `j` in `neighbors[m]`. A query without
+    neighbours gets 0.
 
-    >>> flex_conv([[1.0], [10.0]], [[0.0], [2.0]], [[0, 1], [1, -1]], [[[0.5]]], [[1.0]]).numpy()
-    array([[21.],
-           [10.]], dtype=float32)
+    Ragged clouds `[B, None, C]` count as their packed values, which `neighbors` then index.
 
     Args:
         features: `[N, Cin]` or `[B, N, Cin]`, of any float type.
-        positions: `[..., N, D]`, float32 or float64. Points that are not finite are skipped.
-        neighbors: `[..., M, K]` indices into `positions`; -1 is skipped.
-        theta: `[D, Cin, Cout]`, of the features' type.
-        bias: `[Cin, Cout]`, the filter at offset 0.
-        query_positions: `[..., M, D]`, by default `positions`.
-        normalize: divides each output row by its number of terms.
+        positions: `[..., N, D]`, float32 or float64. A point with a NaN or infinite coordinate
+            is skipped.
+        neighbors: `[..., M, K]` indices into `positions`, of which -1 is skipped. Without a batch
+            axis, they may be a `tf.RaggedTensor` `[M, None]`.
+        theta: `[D, Cin, Cout]`, how the filter changes along each axis. It has the features' type.
+        bias: `[Cin, Cout]`, the filter at offset 0. It has the features' type.
+        query_positions: `[..., M, D]`, where the results lie. By default they are `positions`.
+        normalize: Whether to divide each result by the number of neighbours that it sums.
 
     Returns:
-        `[..., M, Cout]`, differentiable in every float argument.
+        `[..., M, Cout]`, of the features' type. It is differentiable in every float argument.
+
+    Raises:
+        tf.errors.InvalidArgumentError: On the CPU, if an index is below -1 or at least `N`.
+
+    Example:
+
+    >>> features, positions = [[1.0], [10.0]], [[0.0], [2.0]]
+    >>> theta, bias = [[[0.5]]], [[1.0]]
+    >>> fx.flex_conv(features, positions, [[0, 1], [1, -1]], theta, bias).numpy().tolist()
+    [[21.0], [10.0]]
     """
+    features, positions = packed_values(features=features, positions=positions)
+    [query_positions] = packed_values(query_positions=query_positions)
     features, theta, bias = as_floats(features=features, theta=theta, bias=bias)
-    clouds = as_positions(positions=positions, query_positions=query_positions)
-    neighbors = as_integers("neighbors", neighbors, tf.int32)
+    edges = _as_edges(positions, query_positions, neighbors)
     with shape_errors():
-        return raw_ops.flexops_flex_conv(
-            features, *clouds, neighbors, theta, bias, normalize=normalize
-        ).output
+        return edges.convolve(features, theta, bias, normalize=normalize)
 
 
+@layer_instead("fx.layers.FlexConvTranspose")
 def flex_conv_transpose(
     features: TensorLike,
     positions: TensorLike,
@@ -66,144 +78,215 @@ def flex_conv_transpose(
     query_positions: TensorLike | None = None,
     normalize: bool = False,
 ) -> tf.Tensor:
-    """Spreads each query's features over its neighbours: `out[j] += features[m] @ W(m, j)`.
+    """Spreads the features of each query over its neighbours, with the filter of `fx.flex_conv`.
 
-    The arguments are those of `flex_conv`, but `features` is `[..., M, Cin]` and the result
-    `[..., N, Cout]`. A point that no list names gets 0.
+    For every `j` in `neighbors[m]`, it adds `features[m] @ W(m, j)` to `out[j]`. So the features
+    belong to the queries and the result to `positions`. A point that no list names gets 0.
+
+    Ragged clouds `[B, None, C]` count as their packed values, which `neighbors` then index.
+
+    Args:
+        features: `[M, Cin]` or `[B, M, Cin]`, of any float type.
+        positions: `[..., N, D]`, float32 or float64, where the results lie. A point with a NaN or
+            infinite coordinate is skipped.
+        neighbors: `[..., M, K]` indices into `positions`, of which -1 is skipped. Without a batch
+            axis, they may be a `tf.RaggedTensor` `[M, None]`.
+        theta: `[D, Cin, Cout]`, how the filter changes along each axis. It has the features' type.
+        bias: `[Cin, Cout]`, the filter at offset 0. It has the features' type.
+        query_positions: `[..., M, D]`, where the features lie. By default they are `positions`.
+        normalize: Whether to divide each result by the number of queries that it sums.
+
+    Returns:
+        `[..., N, Cout]`, of the features' type. It is differentiable in every float argument.
+
+    Raises:
+        tf.errors.InvalidArgumentError: On the CPU, if an index is below -1 or at least `N`.
+
+    Example:
 
     >>> features, positions, neighbors = [[1.0], [10.0]], [[0.0], [2.0]], [[0, 1], [1, -1]]
-    >>> flex_conv_transpose(features, positions, neighbors, [[[0.5]]], [[1.0]]).numpy()
-    array([[ 1.],
-           [12.]], dtype=float32)
+    >>> theta, bias = [[[0.5]]], [[1.0]]
+    >>> fx.flex_conv_transpose(features, positions, neighbors, theta, bias).numpy().tolist()
+    [[1.0], [12.0]]
     """
+    if query_positions is None:
+        features, positions = packed_values(features=features, positions=positions)
+    else:
+        features, query_positions = packed_values(
+            features=features, query_positions=query_positions
+        )
+        [positions] = packed_values(positions=positions)
     features, theta, bias = as_floats(features=features, theta=theta, bias=bias)
-    clouds = as_positions(positions=positions, query_positions=query_positions)
-    neighbors = as_integers("neighbors", neighbors, tf.int32)
+    edges = _as_edges(positions, query_positions, neighbors)
     with shape_errors():
-        inverse = invert(clouds[0], neighbors)
-        return raw_ops.flexops_flex_conv_transpose(
-            features, *clouds, neighbors, theta, bias, *inverse, normalize=normalize
-        ).output
+        inverse = edges.lists.checked_inverse(edges.positions)
+        return edges.spread(features, theta, bias, inverse, normalize=normalize)
+
+
+class _Edges(NamedTuple):
+    """Two clouds and the lists between them. Each method runs the dense or the ragged op."""
+
+    positions: tf.Tensor
+    query_positions: tf.Tensor
+    lists: Lists
+
+    def convolve(
+        self, at_points: tf.Tensor, theta: tf.Tensor, bias: tf.Tensor, *, normalize: bool = False
+    ) -> tf.Tensor:
+        op = raw_ops.flexops_ragged_flex_conv if self.lists.ragged else raw_ops.flexops_flex_conv
+        return op(at_points, **self._inputs(), theta=theta, bias=bias, normalize=normalize).output
+
+    def spread(
+        self,
+        at_queries: tf.Tensor,
+        theta: tf.Tensor,
+        bias: tf.Tensor,
+        inverse: Lists,
+        *,
+        normalize: bool = False,
+    ) -> tf.Tensor:
+        op = (
+            raw_ops.flexops_ragged_flex_conv_transpose
+            if self.lists.ragged
+            else raw_ops.flexops_flex_conv_transpose
+        )
+        inputs = self._inputs() | inverse.as_inverse_inputs()
+        return op(at_queries, **inputs, theta=theta, bias=bias, normalize=normalize).output
+
+    def weight_grads(self, at_points: tf.Tensor, at_queries: tf.Tensor) -> list[tf.Tensor]:
+        op = (
+            raw_ops.flexops_ragged_flex_conv_weight_grad
+            if self.lists.ragged
+            else raw_ops.flexops_flex_conv_weight_grad
+        )
+        grads = op(at_points, **self._inputs(), output_grad=at_queries)
+        return [grads.theta_grad, grads.bias_grad]
+
+    def offsets_grad(
+        self, at_points: tf.Tensor, theta: tf.Tensor, at_queries: tf.Tensor
+    ) -> tf.Tensor:
+        inputs = self._inputs() | self.lists.flagged_inputs()
+        return raw_ops.flexops_flex_conv_offset_grad(
+            at_points, **inputs, theta=theta, output_grad=at_queries
+        )
+
+    def _inputs(self) -> dict[str, tf.Tensor]:
+        clouds = {"positions": self.positions, "query_positions": self.query_positions}
+        return clouds | self.lists.inputs()
+
+
+def _as_edges(
+    positions: TensorLike, query_positions: TensorLike | None, neighbors: TensorLike
+) -> _Edges:
+    rows = "positions" if query_positions is None else "query_positions"
+    positions, queries = as_positions(positions=positions, query_positions=query_positions)
+    lists = as_lists("neighbors", neighbors, "positions", positions)
+    if lists.ragged:
+        # The op would speak of `neighbor_splits`.
+        check_shapes({rows: (queries.shape, "M D"), "neighbors": (neighbors.shape, "M None")})
+    return _Edges(positions, queries, lists)
+
+
+def _edges_of(op: Op) -> _Edges:
+    return _Edges(op.inputs.positions, op.inputs.query_positions, lists_of(op))
 
 
 def _transposed(*weights: tf.Tensor) -> list[tf.Tensor]:
     return [tf.linalg.matrix_transpose(weight) for weight in weights]
 
 
-def _gradients(op: tf.Operation, output_grad: tf.Tensor, transpose: bool) -> list[tf.Tensor | None]:
-    """Both ops differentiate one form: the sum of `at_points[j] @ W(m, j) @ at_queries[m]`.
+# These ops all differentiate one form: the sum of `at_points[j] @ W(m, j) @ at_queries[m]`.
 
-    The convolution has its features at the points and the upstream gradient at the queries.
-    The transpose has them the other way round, and its weights transposed.
-    """
-    features, positions, query_positions, neighbors, theta, bias, *inverse = op.inputs
-    if op.get_attr("normalize"):
-        output_grad = divide_rows(output_grad, op.outputs[1])
-    if not transpose and is_wanted(op, _FEATURES, _POSITIONS):
-        inverse = list(invert(positions, neighbors))
-    graph = positions, query_positions, neighbors
-    at_points, at_queries = (output_grad, features) if transpose else (features, output_grad)
-    theta_back, bias_back = _transposed(theta, bias)
-    thetas = (theta_back, theta) if transpose else (theta, theta_back)
 
-    grads: list[tf.Tensor | None] = [None] * len(op.inputs)
-    if is_wanted(op, _FEATURES):
-        adjoint = raw_ops.flexops_flex_conv if transpose else raw_ops.flexops_flex_conv_transpose
-        extra = [] if transpose else inverse
-        grads[_FEATURES] = adjoint(output_grad, *graph, theta_back, bias_back, *extra).output
-    if is_wanted(op, _THETA, _BIAS):
-        weight_grads = raw_ops.flexops_flex_conv_weight_grad(at_points, *graph, at_queries)
-        grads[_THETA], grads[_BIAS] = _transposed(*weight_grads) if transpose else weight_grads
-    grads[_POSITIONS:_NEIGHBORS] = _position_gradients(op, at_points, at_queries, *thetas, inverse)
+@gradient_of("Flexops>FlexConv", "Flexops>RaggedFlexConv")
+def _flex_conv_gradient(op: Op) -> Gradients:
+    """The features are at the points, and the upstream gradient is at the queries."""
+    edges, features, output_grad = _edges_of(op), op.inputs.features, _sums_grad(op)
+    grads = _gradients_at_points(op, output_grad, op.inputs.theta, op.inputs.bias)
+    if op.wants("theta", "bias"):
+        grads["theta"], grads["bias"] = edges.weight_grads(features, output_grad)
     return grads
 
 
-def _position_gradients(
-    op: tf.Operation,
-    at_points: tf.Tensor,
-    at_queries: tf.Tensor,
-    to_queries: tf.Tensor,
-    to_points: tf.Tensor,
-    inverse: Sequence[tf.Tensor],
-) -> list[tf.Tensor | None]:
-    """The form's gradients in both clouds, given theta for each direction."""
-    positions, query_positions, _ = graph = op.inputs[_POSITIONS : _NEIGHBORS + 1]
-    points_grad = queries_grad = None
-    if is_wanted(op, _POSITIONS):
-        points_grad = raw_ops.flexops_flex_conv_offset_grad(
-            at_queries, query_positions, positions, *inverse, to_points, at_points, ragged=True
-        )
-    if is_wanted(op, _QUERY_POSITIONS):
-        queries_grad = -raw_ops.flexops_flex_conv_offset_grad(
-            at_points, *graph, no_splits(), to_queries, at_queries
-        )
-    return [points_grad, queries_grad]
-
-
-@tf.RegisterGradient("Flexops>FlexConv")
-def _flex_conv_gradient(
-    op: tf.Operation, output_grad: tf.Tensor, _counts_grad: Any
-) -> list[tf.Tensor | None]:
-    return _gradients(op, output_grad, transpose=False)
-
-
-@tf.RegisterGradient("Flexops>FlexConvTranspose")
-def _flex_conv_transpose_gradient(
-    op: tf.Operation, output_grad: tf.Tensor, _counts_grad: Any
-) -> list[tf.Tensor | None]:
-    return _gradients(op, output_grad, transpose=True)
-
-
-@tf.RegisterGradient("Flexops>FlexConvWeightGrad")
-def _weight_grad_gradient(
-    op: tf.Operation, theta: tf.Tensor, bias: tf.Tensor
-) -> list[tf.Tensor | None]:
-    """The same form again, with the upstream gradients as its weights."""
-    features, *graph, output_grad = op.inputs
-    positions, _, neighbors = graph
-    inverse = invert(positions, neighbors) if is_wanted(op, _FEATURES, _POSITIONS) else ()
-    theta_back, bias_back = _transposed(theta, bias)
-    grads: list[tf.Tensor | None] = [None] * len(op.inputs)
-    if is_wanted(op, _FEATURES):
-        grads[_FEATURES] = raw_ops.flexops_flex_conv_transpose(
-            output_grad, *graph, theta_back, bias_back, *inverse
-        ).output
-    if is_wanted(op, _OUTPUT_GRAD):
-        grads[_OUTPUT_GRAD] = raw_ops.flexops_flex_conv(features, *graph, theta, bias).output
-    grads[_POSITIONS:_NEIGHBORS] = _position_gradients(
-        op, features, output_grad, theta, theta_back, inverse
-    )
+@gradient_of("Flexops>FlexConvTranspose", "Flexops>RaggedFlexConvTranspose")
+def _flex_conv_transpose_gradient(op: Op) -> Gradients:
+    """The features are at the queries, and the weights are transposed."""
+    edges, features, output_grad = _edges_of(op), op.inputs.features, _sums_grad(op)
+    theta, bias = _transposed(op.inputs.theta, op.inputs.bias)
+    grads = {}
+    if op.wants("features"):
+        grads["features"] = edges.convolve(output_grad, theta, bias)
+    if op.wants("theta", "bias"):
+        grads["theta"], grads["bias"] = _transposed(*edges.weight_grads(output_grad, features))
+    if op.wants("positions"):
+        backwards = _Edges(edges.query_positions, edges.positions, inverse_of(op))
+        grads["positions"] = backwards.offsets_grad(features, op.inputs.theta, output_grad)
+    if op.wants("query_positions"):
+        grads["query_positions"] = -edges.offsets_grad(output_grad, theta, features)
     return grads
 
 
-@tf.RegisterGradient("Flexops>FlexConvOffsetGrad")
-def _offset_grad_gradient(op: tf.Operation, moves: tf.Tensor) -> list[tf.Tensor | None]:
+@gradient_of("Flexops>FlexConvWeightGrad", "Flexops>RaggedFlexConvWeightGrad")
+def _weight_grad_gradient(op: Op) -> Gradients:
+    """The upstream gradients are the weights."""
+    theta, bias = op.upstream.theta_grad, op.upstream.bias_grad
+    grads = _gradients_at_points(op, op.inputs.output_grad, theta, bias)
+    if op.wants("output_grad"):
+        grads["output_grad"] = _edges_of(op).convolve(op.inputs.features, theta, bias)
+    return grads
+
+
+def _sums_grad(op: Op) -> tf.Tensor:
+    """The gradient of a convolution's sums, before `normalize` divides them."""
+    grad = op.upstream.output
+    return divide_rows(grad, op.outputs.counts) if op.attribute("normalize") else grad
+
+
+def _gradients_at_points(
+    op: Op, at_queries: tf.Tensor, theta: tf.Tensor, bias: tf.Tensor
+) -> dict[str, tf.Tensor]:
+    """The form's gradients in both clouds, and in features that are at the points."""
+    edges, features = _edges_of(op), op.inputs.features
+    grads = {}
+    if op.wants("features", "positions"):
+        inverse = edges.lists.inverse(edges.positions)
+        theta_back, bias_back = _transposed(theta, bias)
+        if op.wants("features"):
+            grads["features"] = edges.spread(at_queries, theta_back, bias_back, inverse)
+        if op.wants("positions"):
+            backwards = _Edges(edges.query_positions, edges.positions, inverse)
+            grads["positions"] = backwards.offsets_grad(at_queries, theta_back, features)
+    if op.wants("query_positions"):
+        grads["query_positions"] = -edges.offsets_grad(features, theta, at_queries)
+    return grads
+
+
+@gradient_of("Flexops>FlexConvOffsetGrad")
+def _offset_grad_gradient(op: Op) -> Gradients:
     """Differentiates the sum of `moves[m, d] * sums[m] @ theta[d] @ output_grad[m]`.
 
     `sums[m]` is the sum of row m's features. That is the form of a convolution without bias, in
     which row m has one neighbour, at the offset `moves[m]`. Positions only say which terms exist.
     """
-    features, positions, query_positions, *lists, theta, output_grad = op.inputs
-    ragged, dtype = op.get_attr("ragged"), features.dtype
-    features, theta, output_grad = map(widened, (features, theta, output_grad))
-    is_point = is_real(positions)
-    sums = sum_lists(tf.where(is_point, features, 0), *lists, ragged=ragged)
-    terms = sum_lists(tf.cast(is_point, tf.float32), *lists, ragged=ragged)
-    own = own_lists((terms > 0) & is_real(query_positions))
+    inputs, lists, moves = op.inputs, flagged_lists_of(op), op.upstream.offsets_grad
+    features, theta, output_grad = map(widened, (inputs.features, inputs.theta, inputs.output_grad))
+    is_point = is_real(inputs.positions)
+    sums = lists.sum(tf.where(is_point, features, 0))
+    terms = lists.sum(tf.cast(is_point, tf.float32))
+    own = Lists(own_lists((terms > 0) & is_real(inputs.query_positions)))
     # The kernels skip an offset that is not finite, but loss scaling must see an overflow.
     is_finite = is_real(moves)
     sums, output_grad = (tf.where(is_finite, x, math.nan) for x in (sums, output_grad))
-    graph = tf.where(is_finite, moves, 0), tf.zeros_like(moves), own
+    edges = _Edges(tf.where(is_finite, moves, 0), tf.zeros_like(moves), own)
 
     def convolve(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        return raw_ops.flexops_flex_conv(values, *graph, weights, tf.zeros_like(weights[0])).output
+        return edges.convolve(values, weights, tf.zeros_like(weights[0]))
 
-    inverse = raw_ops.flexops_invert_neighbors(positions, *lists, ragged=ragged)
     sums_grad = convolve(output_grad, *_transposed(theta))
-    grads = [
-        tf.where(is_point, sum_lists(sums_grad, *inverse), 0),
-        raw_ops.flexops_flex_conv_weight_grad(sums, *graph, output_grad).theta_grad,
-        convolve(sums, theta),
-    ]
-    features_grad, theta_grad, output_grad_grad = (tf.cast(grad, dtype) for grad in grads)
-    return [features_grad, None, None, None, None, theta_grad, output_grad_grad]
+    theta_grad, _ = edges.weight_grads(sums, output_grad)
+    grads = {
+        "features": tf.where(is_point, lists.inverse(inputs.positions).sum(sums_grad), 0),
+        "theta": theta_grad,
+        "output_grad": convolve(sums, theta),
+    }
+    return {name: tf.cast(grad, inputs.features.dtype) for name, grad in grads.items()}

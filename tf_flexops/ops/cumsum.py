@@ -3,14 +3,18 @@
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops._clouds import no_splits
+from tf_flexops.ops._clouds import as_splits
+from tf_flexops.ops._gradients import Gradients, Op, gradient_of
 from tf_flexops.ops._options import check_axis, check_flag
+from tf_flexops.ops._ragged import as_packed
 from tf_flexops.ops._shapes import shape_errors
-from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_integers, as_tensor
+from tf_flexops.ops._symbolic import layer_instead
+from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_tensor
 
 _TYPES = (*FLOAT_TYPES, tf.int32, tf.int64)
 
 
+@layer_instead("fx.layers.Cumsum")
 def cumsum(
     x: TensorLike,
     axis: int = 0,
@@ -18,7 +22,7 @@ def cumsum(
     exclusive: bool = False,
     reverse: bool = False,
     row_splits: TensorLike | None = None,
-) -> tf.Tensor:
+) -> tf.Tensor | tf.RaggedTensor:
     """Sums along an axis. Floats are summed in float64, and integers wrap around.
 
     >>> cumsum([1, 2, 3, 4, 5], row_splits=[0, 3, 5]).numpy().tolist()
@@ -34,24 +38,43 @@ def cumsum(
     Returns:
         The shape and type of `x`. Differentiable.
     """
-    attributes = {
-        "axis": check_axis(axis),
+    axis = check_axis(axis)
+    flags = {
         "exclusive": check_flag("exclusive", exclusive),
         "reverse": check_flag("reverse", reverse),
-        "packed": row_splits is not None,
     }
-    x = as_tensor("x", x)
-    if x.dtype not in _TYPES:
-        raise TypeError(f"x must be of a float type, int32 or int64, got {x.dtype.name}")
-    if row_splits is None:
-        row_splits = no_splits()
-    row_splits = as_integers("row_splits", row_splits, tf.int64)
+    [values], row_splits = as_packed(row_splits, x=x)
+    values = as_tensor("x", values)
+    if values.dtype not in _TYPES:
+        raise TypeError(f"x must be of a float type, int32 or int64, got {values.dtype.name}")
+    is_ragged = isinstance(x, tf.RaggedTensor)
+    if is_ragged:
+        axis = _axis_of_values(axis, x.shape)
+        row_splits = row_splits if axis == 0 else None
     with shape_errors():
-        return raw_ops.flexops_cumsum(x, row_splits, **attributes)
+        sums = raw_ops.flexops_cumsum(
+            values,
+            as_splits("row_splits", row_splits),
+            axis=axis,
+            packed=row_splits is not None,
+            **flags,
+        )
+    return x.with_values(sums) if is_ragged else sums
 
 
-@tf.RegisterGradient("Flexops>Cumsum")
-def _cumsum_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor | None]:
-    same = {name: op.get_attr(name) for name in ("axis", "exclusive", "packed")}
-    reverse = not op.get_attr("reverse")
-    return [raw_ops.flexops_cumsum(output_grad, op.inputs[1], reverse=reverse, **same), None]
+def _axis_of_values(axis: int, shape: tf.TensorShape) -> int:
+    """The first two axes of a RaggedTensor are both the first axis of its values."""
+    if shape.rank is None and axis < 0:
+        raise ValueError(f"axis must not be negative for a ragged x of unknown rank, got {axis}")
+    if shape.rank is not None and not -shape.rank <= axis < shape.rank:
+        raise ValueError(
+            f"axis must be in [-{shape.rank}, {shape.rank}) for x of shape {shape}, got {axis}"
+        )
+    return max((axis + shape.rank if axis < 0 else axis) - 1, 0)
+
+
+@gradient_of("Flexops>Cumsum")
+def _cumsum_gradient(op: Op) -> Gradients:
+    same, reverse = op.attributes("axis", "exclusive", "packed"), not op.attribute("reverse")
+    splits = op.inputs.row_splits
+    return {"x": raw_ops.flexops_cumsum(op.upstream.output, splits, reverse=reverse, **same)}

@@ -4,14 +4,17 @@ import tensorflow as tf
 
 from tf_flexops._library import raw_ops
 from tf_flexops.ops._clouds import as_cloud_pair, as_points
-from tf_flexops.ops._gradients import own_lists
+from tf_flexops.ops._lists import own_lists
+from tf_flexops.ops._ragged import as_packed
 from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, required
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import global_pool
 from tf_flexops.ops.search import is_found, knn
 
 
+@layer_instead(None)
 def chamfer_distance(
     a: TensorLike,
     b: TensorLike,
@@ -56,6 +59,7 @@ def _mean_squared_distance(
     return tf.squeeze(means, -1)
 
 
+@layer_instead(None)
 def estimate_normals(
     points: TensorLike, k: int = 16, *, row_splits: TensorLike | None = None
 ) -> tf.Tensor:
@@ -73,6 +77,7 @@ def estimate_normals(
         Unit vectors with z ≥ 0, in the points' shape, or 0 for a point with fewer than 3
         neighbours. They have no gradient.
     """
+    [points], row_splits = as_packed(row_splits, points=points)
     points = tf.stop_gradient(as_points("points", points))
     neighbors = knn(points, k, row_splits=row_splits).indices
     with shape_errors():

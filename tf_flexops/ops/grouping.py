@@ -6,12 +6,18 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops._gradients import invert, sum_lists
+from tf_flexops.ops._gradients import Gradients, Op, gradient_of
+from tf_flexops.ops._lists import Lists, as_lists
+from tf_flexops.ops._ragged import packed_values
 from tf_flexops.ops._shapes import shape_errors
-from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_integers, as_scalar, as_tensor
+from tf_flexops.ops._symbolic import layer_instead
+from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_scalar, as_tensor
 
 
-def group(values: TensorLike, indices: TensorLike, fill_value: TensorLike = 0) -> tf.Tensor:
+@layer_instead("fx.layers.Group")
+def group(
+    values: TensorLike, indices: TensorLike, fill_value: TensorLike = 0
+) -> tf.Tensor | tf.RaggedTensor:
     """Gathers the rows that `indices` name.
 
     >>> group([7, 8, 9], [[2, 0], [1, -1]], fill_value=-1).numpy().tolist()
@@ -25,7 +31,7 @@ def group(values: TensorLike, indices: TensorLike, fill_value: TensorLike = 0) -
     Returns:
         The shape of `indices`, followed by `C`. Differentiable in `values`.
     """
-    values = as_tensor("values", values)
+    values = as_tensor("values", *packed_values(values=values))
     dtype = values.dtype
     if not (dtype in FLOAT_TYPES or dtype.is_integer or dtype.is_bool):
         raise TypeError(f"values must be floats, integers or booleans, got {dtype.name}")
@@ -33,21 +39,26 @@ def group(values: TensorLike, indices: TensorLike, fill_value: TensorLike = 0) -
         low, high = (0, 1) if dtype.is_bool else (int(dtype.min), int(dtype.max))
         if fill_value % 1 != 0 or not low <= np.asarray(fill_value).item() <= high:
             raise ValueError(f"fill_value must fit the values' type {dtype.name}, got {fill_value}")
-    indices = as_integers("indices", indices, tf.int32)
+    lists = as_lists("indices", indices, "values", values)
     fill_value = as_scalar("fill_value", fill_value, dtype)
     with shape_errors():
-        return raw_ops.flexops_group(values, indices, fill_value)
+        rows = raw_ops.flexops_group(values, lists.indices, fill_value)
+    return indices.with_values(rows) if lists.ragged else rows
 
 
-@tf.RegisterGradient("Flexops>Group")
-def _group_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor | None]:
-    values, indices, _ = op.inputs
+@gradient_of("Flexops>Group")
+def _group_gradient(op: Op) -> Gradients:
+    values, output_grad = op.inputs.values, op.upstream.output
     # Rank-1 values become one channel. The rank may be known only when the graph runs.
     shape = tf.shape(values)
     rows_shape = tf.concat([shape, [1]], 0)[: tf.maximum(tf.rank(values), 2)]
-    inverse = invert(tf.reshape(values, rows_shape), indices, by_slot=True)
+    if values.shape.rank is None:
+        rows = tf.reshape(values, rows_shape)
+    else:
+        rows = values[:, tf.newaxis] if values.shape.rank == 1 else values
+    inverse = Lists(op.inputs.indices).inverse(rows, by_slot=True)
     # Not from the indices' own shape: taking that would copy them from a GPU to the host.
     list_rank = tf.rank(output_grad) - tf.minimum(tf.rank(values) - 1, 1)
     slots = tf.reduce_prod(tf.shape(output_grad)[tf.size(rows_shape) - 2 : list_rank])
     slot_grads = tf.reshape(output_grad, tf.concat([rows_shape[:-2], [slots], rows_shape[-1:]], 0))
-    return [tf.reshape(sum_lists(slot_grads, *inverse), shape), None, None]
+    return {"values": tf.reshape(inverse.sum(slot_grads), shape)}

@@ -4,14 +4,16 @@ import tensorflow as tf
 
 from tf_flexops._library import raw_ops
 from tf_flexops.ops._clouds import as_cloud_pair
-from tf_flexops.ops._gradients import invert, is_wanted
+from tf_flexops.ops._gradients import Gradients, Op, gradient_of
+from tf_flexops.ops._lists import Lists
+from tf_flexops.ops._ragged import as_packed
 from tf_flexops.ops._shapes import one_for_each_row
+from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, as_floats, required
 from tf_flexops.ops.search import knn
 
-_FEATURES, _NEIGHBORS, _WEIGHTS = range(3)
 
-
+@layer_instead("fx.layers.KNNInterpolate")
 def knn_interpolate(
     features: TensorLike,
     positions: TensorLike,
@@ -40,6 +42,9 @@ def knn_interpolate(
     Returns:
         `[..., M, C]`, differentiable in the features and in both clouds.
     """
+    (positions, features), row_splits = as_packed(
+        row_splits, positions=positions, features=features
+    )
     [features] = as_floats(features=features)
     pair = as_cloud_pair(
         positions=positions,
@@ -71,33 +76,37 @@ def _weights(distances: tf.Tensor) -> tf.Tensor:
 def _spread(
     rows: tf.Tensor, neighbors: tf.Tensor, weights: tf.Tensor, like: tf.Tensor
 ) -> tf.Tensor:
-    inverse = invert(like, neighbors, by_slot=True)
-    return raw_ops.flexops_weighted_sum_transpose(rows, neighbors, weights, *inverse)
+    inverse = Lists(neighbors).inverse(like, by_slot=True).as_inverse_inputs()
+    return raw_ops.flexops_weighted_sum_transpose(rows, neighbors, weights, **inverse)
 
 
-@tf.RegisterGradient("Flexops>WeightedSum")
-def _weighted_sum_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor | None]:
-    features, neighbors, weights = op.inputs
-    grads: list[tf.Tensor | None] = [None] * 3
-    if is_wanted(op, _FEATURES):
-        grads[_FEATURES] = _spread(output_grad, neighbors, weights, features)
-    if is_wanted(op, _WEIGHTS):
-        grads[_WEIGHTS] = raw_ops.flexops_neighbor_dots(
-            features, neighbors, output_grad, W=weights.dtype
+@gradient_of("Flexops>WeightedSum")
+def _weighted_sum_gradient(op: Op) -> Gradients:
+    features, neighbors, weights = op.inputs.features, op.inputs.neighbors, op.inputs.weights
+    grads = {}
+    if op.wants("features"):
+        grads["features"] = _spread(op.upstream.output, neighbors, weights, features)
+    if op.wants("weights"):
+        grads["weights"] = raw_ops.flexops_neighbor_dots(
+            features, neighbors, op.upstream.output, W=weights.dtype
         )
     return grads
 
 
-@tf.RegisterGradient("Flexops>WeightedSumTranspose")
-def _transpose_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor | None]:
-    rows, neighbors, weights, _, _ = op.inputs
-    rows_grad = raw_ops.flexops_weighted_sum(output_grad, neighbors, weights)
-    weights_grad = raw_ops.flexops_neighbor_dots(output_grad, neighbors, rows, W=weights.dtype)
-    return [rows_grad, None, weights_grad, None, None]
+@gradient_of("Flexops>WeightedSumTranspose")
+def _transpose_gradient(op: Op) -> Gradients:
+    rows, neighbors, weights = op.inputs.features, op.inputs.neighbors, op.inputs.weights
+    output_grad = op.upstream.output
+    return {
+        "features": raw_ops.flexops_weighted_sum(output_grad, neighbors, weights),
+        "weights": raw_ops.flexops_neighbor_dots(output_grad, neighbors, rows, W=weights.dtype),
+    }
 
 
-@tf.RegisterGradient("Flexops>NeighborDots")
-def _dots_gradient(op: tf.Operation, dots_grad: tf.Tensor) -> list[tf.Tensor | None]:
-    features, neighbors, rows = op.inputs
-    rows_grad = raw_ops.flexops_weighted_sum(features, neighbors, dots_grad)
-    return [_spread(rows, neighbors, dots_grad, features), None, rows_grad]
+@gradient_of("Flexops>NeighborDots")
+def _dots_gradient(op: Op) -> Gradients:
+    features, neighbors, dots_grad = op.inputs.features, op.inputs.neighbors, op.upstream.dots
+    return {
+        "features": _spread(op.inputs.rows, neighbors, dots_grad, features),
+        "rows": raw_ops.flexops_weighted_sum(features, neighbors, dots_grad),
+    }

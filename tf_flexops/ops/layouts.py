@@ -5,13 +5,16 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
+from tf_flexops.ops._gradients import Gradients, Op, gradient_of
 from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_tensor
 
 _CANONICAL_LAYOUTS = ("OHWI", "HWCM", "NHWC")
 _TYPES = (*FLOAT_TYPES, tf.int32, tf.int8, tf.uint8)
 
 
+@layer_instead("fx.layers.FilterEncode")
 def filter_encode(x: TensorLike, layout: str) -> tf.Tensor:
     """Reorders the axes of `x` from `layout` into its family's canonical order. Flips nothing.
 
@@ -29,6 +32,7 @@ def filter_encode(x: TensorLike, layout: str) -> tf.Tensor:
     return _permute(x, *check_layout(layout))
 
 
+@layer_instead("fx.layers.FilterDecode")
 def filter_decode(x: TensorLike, layout: str) -> tf.Tensor:
     """The inverse of `filter_encode`: `x` is in canonical order, and `layout` names the result's.
 
@@ -59,8 +63,7 @@ def _permute(x: TensorLike, layout: str, output_layout: str) -> tf.Tensor:
         return raw_ops.flexops_permute(x, layout=layout, output_layout=output_layout)
 
 
-@tf.RegisterGradient("Flexops>Permute")
-def _permute_gradient(op: tf.Operation, output_grad: tf.Tensor) -> tf.Tensor:
-    return raw_ops.flexops_permute(
-        output_grad, layout=op.get_attr("output_layout"), output_layout=op.get_attr("layout")
-    )
+@gradient_of("Flexops>Permute")
+def _permute_gradient(op: Op) -> Gradients:
+    back = {"layout": op.attribute("output_layout"), "output_layout": op.attribute("layout")}
+    return {"x": raw_ops.flexops_permute(op.upstream.output, **back)}

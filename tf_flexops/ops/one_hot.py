@@ -7,14 +7,17 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
+from tf_flexops.ops._gradients import Gradients, Op, gradient_of
 from tf_flexops.ops._options import check_axis
 from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_integers, as_scalar, as_tensor
 from tf_flexops.ops.cumsum import cumsum
 
 _INTEGER_TYPES = [tf.as_dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 
+@layer_instead("fx.layers.OneHot")
 def one_hot(
     indices: TensorLike,
     depth: TensorLike,
@@ -23,7 +26,7 @@ def one_hot(
     off_value: TensorLike = 0,
     axis: int = -1,
     dtype: Any = tf.float32,
-) -> tf.Tensor:
+) -> tf.Tensor | tf.RaggedTensor:
     """Gives each index a vector of `depth` values, of which the one that it names is on.
 
     >>> one_hot([2, -1, 0], 3).numpy().tolist()
@@ -41,6 +44,9 @@ def one_hot(
         The shape of `indices`, with `depth` inserted at `axis`. Differentiable in both values.
     """
     axis, dtype = check_axis(axis), check_dtype(dtype)
+    ragged = indices if isinstance(indices, tf.RaggedTensor) else None
+    if ragged is not None:
+        indices, axis = ragged.flat_values, _axis_of_flat_values(axis, ragged)
     indices = as_tensor("indices", indices, tf.int64)
     if not indices.dtype.is_integer:
         raise TypeError(f"indices must be integers, got {indices.dtype.name}")
@@ -54,7 +60,18 @@ def one_hot(
         for name, value in [("on_value", on_value), ("off_value", off_value)]
     ]
     with shape_errors():
-        return raw_ops.flexops_one_hot(indices, depth, *values, axis=axis)
+        codes = raw_ops.flexops_one_hot(indices, depth, *values, axis=axis)
+    return codes if ragged is None else ragged.with_flat_values(codes)
+
+
+def _axis_of_flat_values(axis: int, indices: tf.RaggedTensor) -> int:
+    rank = indices.flat_values.shape.rank or 1
+    if not (-rank <= axis < 0 or indices.ragged_rank < axis <= indices.ragged_rank + rank):
+        raise ValueError(
+            f"axis must lie after the ragged axes of indices, whose shape is {indices.shape}, "
+            f"got {axis}"
+        )
+    return axis if axis < 0 else axis - indices.ragged_rank
 
 
 def check_depth(depth: Any) -> int:
@@ -87,13 +104,14 @@ def check_fits(name: str, value: Any, dtype: tf.DType) -> Any:
     return value
 
 
-@tf.RegisterGradient("Flexops>OneHot")
-def _one_hot_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor | None]:
-    is_on = raw_ops.flexops_one_hot(*op.inputs[:2], True, False, axis=op.get_attr("axis"))
+@gradient_of("Flexops>OneHot")
+def _one_hot_gradient(op: Op) -> Gradients:
+    indices, depth, output_grad = op.inputs.indices, op.inputs.depth, op.upstream.output
+    is_on = raw_ops.flexops_one_hot(indices, depth, True, False, axis=op.attribute("axis"))
 
     def total(mask: tf.Tensor) -> tf.Tensor:
         # Unlike a reduction over them all, this has the same bits for any number of threads.
         terms = tf.where(mask, output_grad, tf.zeros((), output_grad.dtype))
         return tf.reduce_sum(cumsum(tf.reshape(terms, [-1]))[-1:])
 
-    return [None, None, total(is_on), total(~is_on)]
+    return {"on_value": total(is_on), "off_value": total(~is_on)}

@@ -6,10 +6,13 @@ import tensorflow as tf
 
 from tf_flexops._library import raw_ops
 from tf_flexops.ops._clouds import as_splits
+from tf_flexops.ops._ragged import as_packed
 from tf_flexops.ops._shapes import check_shapes, shape_errors
+from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, as_tensor
 
 
+@layer_instead("fx.layers.Pack")
 def pack(clouds: Iterable[TensorLike]) -> tuple[tf.Tensor, tf.Tensor]:
     """Joins arrays along their first axis.
 
@@ -23,6 +26,9 @@ def pack(clouds: Iterable[TensorLike]) -> tuple[tf.Tensor, tf.Tensor]:
     Returns:
         The values, and int64 row splits `[B + 1]` as `tf.RaggedTensor` has them.
     """
+    if isinstance(clouds, tf.RaggedTensor):
+        [values], row_splits = as_packed(None, clouds=clouds)
+        return values, row_splits
     tensors = [as_tensor(f"clouds[{i}]", cloud) for i, cloud in enumerate(clouds)]
     if not tensors:
         raise ValueError("clouds must hold at least one array, got none")

@@ -1,21 +1,22 @@
 """Pooling over neighbours and over whole clouds."""
 
-from typing import Any
-
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops._clouds import no_splits
-from tf_flexops.ops._gradients import divide_rows, sum_lists
+from tf_flexops.ops._gradients import Gradients, Op, divide_rows, gradient_of
+from tf_flexops.ops._lists import as_lists, flagged_lists_of
 from tf_flexops.ops._options import check_choice
+from tf_flexops.ops._ragged import as_packed, packed_values
 from tf_flexops.ops._shapes import checked_when_run, one_for_each_row, shape_errors
-from tf_flexops.ops._tensors import TensorLike, as_floats, as_integers, as_tensor
+from tf_flexops.ops._symbolic import layer_instead
+from tf_flexops.ops._tensors import TensorLike, as_floats, as_tensor
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.packing import check_row_splits
 
 REDUCTIONS = ("max", "mean", "sum")
 
 
+@layer_instead("fx.layers.FlexPool")
 def flex_pool(features: TensorLike, neighbors: TensorLike, reduction: str = "max") -> tf.Tensor:
     """Reduces each row's neighbours, channel by channel.
 
@@ -32,14 +33,14 @@ def flex_pool(features: TensorLike, neighbors: TensorLike, reduction: str = "max
         `[..., M, C]`. A row with no neighbour is 0.
     """
     check_choice("reduction", reduction, REDUCTIONS)
+    [features] = packed_values(features=features)
     [features] = as_floats(features=features)
-    neighbors = as_integers("neighbors", neighbors, tf.int32)
+    lists = as_lists("neighbors", neighbors, "features", features).flagged_inputs()
     with shape_errors():
-        return raw_ops.flexops_flex_pool(
-            features, neighbors, no_splits(), reduction=reduction
-        ).output
+        return raw_ops.flexops_flex_pool(features, **lists, reduction=reduction).output
 
 
+@layer_instead("fx.layers.GlobalPool")
 def global_pool(
     features: TensorLike,
     reduction: str = "max",
@@ -62,6 +63,7 @@ def global_pool(
         `[C]` for one cloud, else `[B, C]`.
     """
     check_choice("reduction", reduction, REDUCTIONS)
+    (features, mask), row_splits = as_packed(row_splits, features=features, mask=mask)
     [features] = as_floats(features=features)
     demand = "features must have shape [N, C] or [B, N, C]"
     if features.shape.rank is None:
@@ -91,34 +93,32 @@ def _as_mask(mask: TensorLike, features: tf.Tensor) -> tf.Tensor:
     return one_for_each_row(demand, mask, features, channels=False)
 
 
-@tf.RegisterGradient("Flexops>FlexPool")
-def _flex_pool_gradient(
-    op: tf.Operation, output_grad: tf.Tensor, _counts_grad: Any
-) -> list[tf.Tensor | None]:
-    reduction, ragged = op.get_attr("reduction"), op.get_attr("ragged")
-    reduction = tf.compat.as_str(reduction)
-    inverse = raw_ops.flexops_invert_neighbors(*op.inputs, ragged=ragged)
-    if reduction == "max":
-        winners = raw_ops.flexops_flex_pool_winners(*op.inputs, ragged=ragged)
-        return [raw_ops.flexops_flex_pool_max_grad(output_grad, winners, *inverse), None, None]
-    if reduction == "mean":
-        output_grad = divide_rows(output_grad, op.outputs[1])
-    return [sum_lists(output_grad, *inverse), None, None]
+@gradient_of("Flexops>FlexPool")
+def _flex_pool_gradient(op: Op) -> Gradients:
+    features, lists, output_grad = op.inputs.features, flagged_lists_of(op), op.upstream.output
+    inverse = lists.inverse(features)
+    if op.attribute("reduction") == "max":
+        winners = raw_ops.flexops_flex_pool_winners(features, **lists.flagged_inputs())
+        inputs = inverse.as_inverse_inputs()
+        return {"features": raw_ops.flexops_flex_pool_max_grad(output_grad, winners, **inputs)}
+    if op.attribute("reduction") == "mean":
+        output_grad = divide_rows(output_grad, op.outputs.counts)
+    return {"features": inverse.sum(output_grad)}
 
 
 tf.no_gradient("Flexops>FlexPoolWinners")
 
 
-@tf.RegisterGradient("Flexops>FlexPoolMaxGrad")
-def _max_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor | None]:
+@gradient_of("Flexops>FlexPoolMaxGrad")
+def _max_grad_gradient(op: Op) -> Gradients:
     """Each maximum reads its winner's entry. Winners differ by channel, so each is a cloud."""
     # int64 until the last, as in global_pool.
-    winners = tf.cast(tf.linalg.matrix_transpose(op.inputs[1]), tf.int64)
-    entries = tf.linalg.matrix_transpose(upstream)
+    winners = tf.cast(tf.linalg.matrix_transpose(op.inputs.winners), tf.int64)
+    entries = tf.linalg.matrix_transpose(op.upstream.features_grad)
     shape = tf.shape(winners)
     clouds = tf.reduce_prod(shape[:-1])
     won = group(
         tf.reshape(entries, [clouds, tf.shape(entries)[-1], 1]),
         tf.cast(tf.reshape(winners, [clouds, shape[-1]]), tf.int32),
     )
-    return [tf.linalg.matrix_transpose(tf.reshape(won, shape)), None, None, None]
+    return {"output_grad": tf.linalg.matrix_transpose(tf.reshape(won, shape))}

@@ -5,8 +5,10 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
+from tf_flexops.ops._gradients import Gradients, Op, gradient_of
 from tf_flexops.ops._options import check_choice, check_flag
 from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_integers, as_tensor
 
 METHODS = ("nearest", "bilinear", "bicubic")
@@ -64,6 +66,7 @@ def _as_size(size: TensorLike) -> tf.Tensor:
     return tensor if tensor.dtype == tf.int32 else as_integers("size", tensor, tf.int64)
 
 
+@layer_instead("fx.layers.Resize")
 def resize(
     images: TensorLike,
     size: TensorLike | None = None,
@@ -143,23 +146,27 @@ def resize(
     return output
 
 
-def _attributes_of(op: tf.Operation) -> dict[str, Any]:
-    return {name: op.get_attr(name) for name in ("by_scales", *_CHOICES, *_FLAGS)}
+def _shared_arguments(op: Op) -> dict[str, Any]:
+    """What the resize and its transpose both take."""
+    inputs = {
+        name: getattr(op.inputs, name) for name in ("size", "scales", "offsets", "cubic_coeff")
+    }
+    return inputs | op.attributes("by_scales", *_CHOICES, *_FLAGS)
 
 
-@tf.RegisterGradient("Flexops>Resize")
-def _resize_gradient(op: tf.Operation, output_grad: tf.Tensor) -> list[tf.Tensor | None]:
-    images, *shared = op.inputs
+@gradient_of("Flexops>Resize")
+def _resize_gradient(op: Op) -> Gradients:
+    images = op.inputs.images
     if not images.dtype.is_floating:
-        return [None] * 5
-    shape = tf.shape(images, tf.int64)
-    images_grad = raw_ops.flexops_resize_grad(output_grad, *shared, shape, **_attributes_of(op))
+        return {}
+    images_grad = raw_ops.flexops_resize_grad(
+        op.upstream.output, images_shape=tf.shape(images, tf.int64), **_shared_arguments(op)
+    )
     images_grad.set_shape(images.shape)
-    return [images_grad, None, None, None, None]
+    return {"images": images_grad}
 
 
-@tf.RegisterGradient("Flexops>ResizeGrad")
-def _resize_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor | None]:
+@gradient_of("Flexops>ResizeGrad")
+def _resize_grad_gradient(op: Op) -> Gradients:
     """Both ops are linear, and each is the other's transpose."""
-    _, *shared, _ = op.inputs
-    return [raw_ops.flexops_resize(upstream, *shared, **_attributes_of(op)), *[None] * 5]
+    return {"output_grad": raw_ops.flexops_resize(op.upstream.images_grad, **_shared_arguments(op))}

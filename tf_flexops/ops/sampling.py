@@ -4,11 +4,14 @@ import tensorflow as tf
 
 from tf_flexops._library import raw_ops
 from tf_flexops.ops._clouds import as_points, as_splits, is_real
+from tf_flexops.ops._ragged import as_packed
 from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, as_integers
 from tf_flexops.ops.search import is_found, knn
 
 
+@layer_instead("fx.layers.Downsample")
 def farthest_point_sample(
     points: TensorLike, num_samples: TensorLike, *, row_splits: TensorLike | None = None
 ) -> tf.Tensor:
@@ -28,13 +31,14 @@ def farthest_point_sample(
         int32 indices, `[num_samples]` or `[B, num_samples]`; packed clouds' are concatenated.
         None repeats, and a cloud that runs out is padded with -1.
     """
-    points = as_points("points", points)
+    points, row_splits = _as_clouds(points, row_splits)
     with shape_errors():
         return raw_ops.flexops_farthest_point_sample(
             points, *_counts_and_splits(num_samples, row_splits), packed=row_splits is not None
         )
 
 
+@layer_instead('fx.layers.Downsample with method="inverse_density"')
 def inverse_density_sample(
     points: TensorLike,
     num_samples: TensorLike,
@@ -55,7 +59,7 @@ def inverse_density_sample(
         seed: two integers, as `tf.random.stateless_uniform` takes them.
         k: the number of neighbours, the point itself included.
     """
-    points = as_points("points", points)
+    points, row_splits = _as_clouds(points, row_splits)
     indices, distances = knn(tf.stop_gradient(points), k, row_splits=row_splits)
     weights = tf.cast(tf.reduce_sum(tf.where(is_found(indices), distances, 0), -1), tf.float64)
     return _draw(points, weights, num_samples, seed, row_splits)
@@ -69,7 +73,15 @@ def random_sample(
     row_splits: TensorLike | None = None,
 ) -> tf.Tensor:
     """Draws as `inverse_density_sample` does, but with equal weights."""
-    return _draw(as_points("points", points), 1.0, num_samples, seed, row_splits)
+    points, row_splits = _as_clouds(points, row_splits)
+    return _draw(points, 1.0, num_samples, seed, row_splits)
+
+
+def _as_clouds(
+    points: TensorLike, row_splits: TensorLike | None
+) -> tuple[tf.Tensor, tf.Tensor | None]:
+    [points], row_splits = as_packed(row_splits, points=points)
+    return as_points("points", points), row_splits
 
 
 def _draw(

@@ -8,21 +8,22 @@ import tensorflow as tf
 
 from tf_flexops._library import raw_ops
 from tf_flexops.ops._clouds import as_cloud_pair, as_splits
-from tf_flexops.ops._gradients import invert, is_wanted
+from tf_flexops.ops._gradients import Gradients, Op, gradient_of
+from tf_flexops.ops._lists import Lists, inverse_of, lists_of
 from tf_flexops.ops._options import check_choice, check_positive_int
 from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, as_scalar
 from tf_flexops.ops.grouping import group
 
 METHODS = ("auto", "tree", "brute")
-_POINTS, _QUERIES, _DISTANCES, _DISTANCES_GRAD = 0, 1, 5, 6  # among KnnGrad's inputs
 
 
 class Neighbors(NamedTuple):
     """Each query's neighbours, nearest first. A missing one has index -1 and distance +inf."""
 
-    indices: tf.Tensor
-    distances: tf.Tensor
+    indices: tf.Tensor | tf.RaggedTensor
+    distances: tf.Tensor | tf.RaggedTensor
 
 
 def is_found(indices: tf.Tensor) -> tf.Tensor:
@@ -35,6 +36,7 @@ def check_radius(radius: Any) -> None:
         raise ValueError(f"radius must be 0 or more, got {radius}")
 
 
+@layer_instead("fx.layers.KNN")
 def knn(
     points: TensorLike,
     k: int,
@@ -85,54 +87,73 @@ def knn(
 
 
 def distance_gradients(
-    points: tf.Tensor, queries: tf.Tensor, found: Neighbors, distances_grad: tf.Tensor
+    points: tf.Tensor,
+    queries: tf.Tensor,
+    lists: Lists,
+    distances: tf.Tensor,
+    distances_grad: tf.Tensor,
+    inverse: Lists | None = None,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Takes the gradient of a search's distances back to its points and its queries."""
-    inverse = invert(points, found.indices, by_slot=True)
-    return raw_ops.flexops_knn_grad(
-        points, queries, found.indices, *inverse, found.distances, distances_grad
+    """Takes the gradient of a search's distances back to its points and its queries.
+
+    Distances and their gradient have the shape of `lists.indices`. `inverse` is by slot.
+    """
+    if inverse is None:
+        inverse = lists.inverse(points, by_slot=True)
+    op = raw_ops.flexops_ragged_knn_grad if lists.ragged else raw_ops.flexops_knn_grad
+    inputs = lists.inputs() | inverse.as_inverse_inputs()
+    grads = op(points, queries, **inputs, distances=distances, distances_grad=distances_grad)
+    return grads.points_grad, grads.queries_grad
+
+
+def search_gradients(op: Op, lists: Lists) -> Gradients:
+    """The gradients of a search op that found `lists`."""
+    points, self_query = op.inputs.points, op.attribute("self_query")
+    queries = points if self_query else op.inputs.queries
+    points_grad, queries_grad = distance_gradients(
+        points, queries, lists, op.outputs.distances, op.upstream.distances
     )
-
-
-@tf.RegisterGradient("Flexops>Knn")
-def _knn_gradient(
-    op: tf.Operation, _indices_grad: Any, distances_grad: tf.Tensor
-) -> list[tf.Tensor | None]:
-    points = op.inputs[0]
-    self_query = op.get_attr("self_query")
-    queries = points if self_query else op.inputs[1]
-    found = Neighbors(*op.outputs)
-    points_grad, queries_grad = distance_gradients(points, queries, found, distances_grad)
     if self_query:
-        return [points_grad + queries_grad, None, None, None, None]
-    return [points_grad, queries_grad, None, None, None]
+        return {"points": points_grad + queries_grad}
+    return {"points": points_grad, "queries": queries_grad}
 
 
-@tf.RegisterGradient("Flexops>KnnGrad")
-def _knn_grad_gradient(
-    op: tf.Operation, point_moves: tf.Tensor, query_moves: tf.Tensor
-) -> list[tf.Tensor | None]:
+@gradient_of("Flexops>Knn")
+def _knn_gradient(op: Op) -> Gradients:
+    return search_gradients(op, Lists(op.outputs.indices))
+
+
+@gradient_of("Flexops>KnnGrad", "Flexops>RaggedKnnGrad")
+def _knn_grad_gradient(op: Op) -> Gradients:
     """Differentiates the sum over pairs of `offset · move * distances_grad / distance`.
 
     A pair's offset is its point less its query, and its move the same of the upstream gradients.
     """
-    points, queries, indices, *inverse, distances, distances_grad = op.inputs
-    grads: list[tf.Tensor | None] = [None] * len(op.inputs)
-    if is_wanted(op, _POINTS, _QUERIES):
-        grads[_POINTS], grads[_QUERIES] = raw_ops.flexops_knn_grad(
-            point_moves, query_moves, indices, *inverse, distances, distances_grad
+    lists, distances, distances_grad = lists_of(op), op.inputs.distances, op.inputs.distances_grad
+    moves = op.upstream.points_grad, op.upstream.queries_grad
+    grads = {}
+    if op.wants("points", "queries"):
+        grads["points"], grads["queries"] = distance_gradients(
+            *moves, lists, distances, distances_grad, inverse_of(op)
         )
-    if is_wanted(op, _DISTANCES, _DISTANCES_GRAD):
+    if op.wants("distances", "distances_grad"):
         apart = (distances > 0) & tf.math.is_finite(distances)
         lengths = tf.where(apart, distances, 1)
+        owners = _row_of_each_edge(lists.splits, distances) if lists.ragged else None
 
         def differences(at_points: tf.Tensor, at_queries: tf.Tensor) -> tf.Tensor:
-            pairs = group(at_points, indices) - tf.expand_dims(at_queries, -2)
-            return tf.where(tf.expand_dims(apart, -1), pairs, 0)
+            centres = group(at_queries, owners) if lists.ragged else tf.expand_dims(at_queries, -2)
+            return tf.where(tf.expand_dims(apart, -1), group(at_points, lists.indices) - centres, 0)
 
-        # [M, K, D], since expanding the product into dots would cancel far from the origin.
-        products = differences(points, queries) * differences(point_moves, query_moves)
+        # D values for each edge, since expanding the product into dots would cancel far from the
+        # origin.
+        products = differences(op.inputs.points, op.inputs.queries) * differences(*moves)
         stretches = tf.reduce_sum(products, -1) / lengths
-        grads[_DISTANCES_GRAD] = stretches
-        grads[_DISTANCES] = -stretches * (tf.where(apart, distances_grad, 0) / lengths)
+        grads["distances_grad"] = stretches
+        grads["distances"] = -stretches * (tf.where(apart, distances_grad, 0) / lengths)
     return grads
+
+
+def _row_of_each_edge(splits: tf.Tensor, per_edge: tf.Tensor) -> tf.Tensor:
+    # Unlike that of `tf.repeat`, this result has a shape that XLA knows.
+    return tf.searchsorted(splits[1:-1], tf.range(tf.size(per_edge, tf.int64)), "right")

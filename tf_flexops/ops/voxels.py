@@ -7,8 +7,10 @@ import tensorflow as tf
 
 from tf_flexops._library import raw_ops
 from tf_flexops.ops._clouds import as_points, as_splits
-from tf_flexops.ops._gradients import divide_rows
+from tf_flexops.ops._gradients import Gradients, Op, divide_rows, gradient_of
+from tf_flexops.ops._ragged import as_packed
 from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, as_floats, as_scalar
 from tf_flexops.ops.grouping import group
 
@@ -27,6 +29,7 @@ def check_voxel_size(voxel_size: Any) -> None:
         raise ValueError(f"voxel_size must be above 0, got {voxel_size}")
 
 
+@layer_instead("fx.layers.VoxelDownsample")
 def voxel_downsample(
     points: TensorLike,
     voxel_size: TensorLike,
@@ -51,6 +54,7 @@ def voxel_downsample(
         int32 `[P]`, with -1 for no voxel, and `row_splits` int64 `[B + 1]`.
     """
     check_voxel_size(voxel_size)
+    (points, features), row_splits = as_packed(row_splits, points=points, features=features)
     points = as_points("points", points)
     voxel_size = as_scalar("voxel_size", voxel_size, points.dtype)
     if features is not None:
@@ -76,8 +80,6 @@ def merge_voxels(features: tf.Tensor, voxels: Voxels) -> tf.Tensor:
 tf.no_gradient("Flexops>Voxelize")
 
 
-@tf.RegisterGradient("Flexops>VoxelMeans")
-def _voxel_means_gradient(
-    op: tf.Operation, means_grad: tf.Tensor, _counts_grad: Any
-) -> list[tf.Tensor | None]:
-    return [group(divide_rows(means_grad, op.outputs[1]), op.inputs[1]), None, None]
+@gradient_of("Flexops>VoxelMeans")
+def _voxel_means_gradient(op: Op) -> Gradients:
+    return {"features": group(divide_rows(op.upstream.means, op.outputs.counts), op.inputs.voxels)}
