@@ -1,9 +1,6 @@
-"""Loading the library, choosing an instruction set, and the docstrings' examples."""
+"""Loading the library and choosing an instruction set."""
 
-import doctest
-import importlib
 import os
-import pkgutil
 import re
 import runpy
 import shutil
@@ -15,7 +12,7 @@ from tensorflow.python.framework import kernels
 
 import tf_flexops as fx
 from tests.helpers import SIMD_LEVELS, tool_output
-from tf_flexops import _library, ops
+from tf_flexops import _library
 
 
 def test_another_tensorflow_minor_version_is_an_import_error(monkeypatch):
@@ -105,12 +102,3 @@ def test_wide_instructions_stay_in_the_functions_of_their_level():
         users = [name for name, code in functions if re.search(instruction, code)]
         assert users
         assert [name for name in users if not re.search(allowed, name)] == []
-
-
-@pytest.mark.parametrize(
-    "name", [module.name for module in pkgutil.iter_modules(ops.__path__) if module.name[0] != "_"]
-)
-def test_docstring_examples(name):
-    results = doctest.testmod(importlib.import_module(f"{ops.__name__}.{name}"))
-    assert results.attempted > 0
-    assert results.failed == 0

@@ -1,4 +1,18 @@
-"""Fast, exact TensorFlow ops and Keras layers for deep learning on large point clouds."""
+"""Fast, exact TensorFlow ops and Keras layers for deep learning on large point clouds.
+
+The examples in the docstrings assume these imports:
+
+```python
+import keras
+import numpy as np
+import tensorflow as tf
+import tf_flexops as fx
+```
+
+The ops are functions of `fx` itself. `fx.layers` wraps them as Keras layers, and `fx.models` has
+whole networks. `fx.io` reads and writes files, `fx.segmentation` classifies LiDAR scans, and
+`fx.compat` has the interface of the original Flex-Convolution.
+"""
 
 from tf_flexops import _backend  # noqa: F401
 

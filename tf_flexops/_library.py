@@ -37,12 +37,38 @@ raw_ops = tf.load_op_library(str(_PATH))
 
 
 def library_path() -> str:
-    """Returns the op library's file, which `tf.load_op_library` can load without this package."""
+    """Returns the path of the compiled op library.
+
+    A process that only serves a SavedModel does not need this package. It can load a copy of this
+    file with `tf.load_op_library` instead.
+
+    Returns:
+        The path of the `.so` file. Its name includes the TensorFlow version that it was built for.
+
+    Example:
+
+    >>> import shutil
+    >>> shutil.copy(fx.library_path(), "flexops.so")
+    'flexops.so'
+    """
     return str(_PATH)
 
 
 def built_with_cuda() -> bool:
-    """Returns whether the op library has GPU kernels."""
+    """Returns whether the op library has GPU kernels.
+
+    The answer depends on how the library was built, not on whether this machine has a GPU.
+
+    Returns:
+        `True` if the CUDA kernels are compiled in.
+
+    Example:
+
+    >>> use_gpu = fx.built_with_cuda() and tf.config.list_logical_devices("GPU")
+    >>> with tf.device("/GPU:0" if use_gpu else "/CPU:0"):
+    ...     fx.knn([[0.0], [1.0]], 2).indices.numpy().tolist()
+    [[0, 1], [1, 0]]
+    """
     query = ctypes.CDLL(library_path()).flexops_built_with_cuda
     query.restype = ctypes.c_bool
     return bool(query())
@@ -57,10 +83,21 @@ def xla_serves_visible_devices() -> bool:
 
 
 def simd_level() -> str:
-    """Returns the CPU kernels' instruction set: "avx512", "avx2" or "baseline".
+    """Returns the instruction set that the CPU kernels use.
+
+    The kernels use the widest instruction set that the CPU has, unless the environment variable
+    `FLEXOPS_SIMD` names another.
+
+    Returns:
+        `"avx512"`, `"avx2"` or `"baseline"`, which is SSE2.
 
     Raises:
-        ValueError: if `FLEXOPS_SIMD` names a level that is unknown or that this CPU lacks.
+        ValueError: If `FLEXOPS_SIMD` names a level that is unknown or that this CPU lacks.
+
+    Example:
+
+    >>> fx.simd_level() in ("avx512", "avx2", "baseline")
+    True
     """
     query = ctypes.CDLL(library_path()).flexops_simd_level
     query.restype = ctypes.c_char_p

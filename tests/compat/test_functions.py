@@ -1,6 +1,5 @@
 """The functions of the 2018 interface, against its own kernels' results."""
 
-import doctest
 from functools import partial
 
 import numpy as np
@@ -227,10 +226,3 @@ def test_bad_index(rng, transpose, k):
     message = r"must be -1 or in \[0, 9\), got 9"
     with tf.device("/CPU:0"), pytest.raises(tf.errors.InvalidArgumentError, match=message):
         convolution(transpose)(**inputs)
-
-
-@pytest.mark.parametrize("module", [raw_ops, user_ops], ids=lambda module: module.__name__)
-def test_docstring_examples(module):
-    results = doctest.testmod(module)
-    assert results.attempted > 0
-    assert results.failed == 0

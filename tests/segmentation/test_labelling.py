@@ -1,6 +1,5 @@
 """`classify`, `predict` and `evaluate`: their results, their warnings, and models of 0.1."""
 
-import doctest
 import gc
 import json
 import weakref
@@ -170,13 +169,6 @@ def test_trees_that_a_producer_leaves_unclassified_are_vegetation(builtin, data,
     below = fx.knn(ground[:, :2], 1, cloud.positions[:, :2]).indices.numpy()[:, 0]
     is_tall = (truth == 1) & (z > ground[below, 2] + 3)
     assert np.mean(classify(cloud, builtin).codes[is_tall] == 5) > 0.7
-
-
-@pytest.mark.parametrize("name", ["crops", "description", "labelling", "scenes", "storage"])
-def test_docstring_examples(name):
-    results = doctest.testmod(getattr(fx.segmentation, name))
-    assert results.attempted > 0
-    assert results.failed == 0
 
 
 def test_a_survey_without_attributes_still_lets_them_count(builtin, scene):

@@ -1,7 +1,7 @@
-"""The layers of 2018, in Keras 3, and the functions that make one and call it.
+"""The layers of 2018 as Keras 3 layers, and functions that create a layer and call it.
 
-With `data_format="simple"` the shapes are those of `user_ops`. With "expanded", every input and
-the output has an axis of size 1 before the last: `[B, C, 1, N]`.
+With `data_format="simple"`, tensors have shape `[B, C, N]`. With `"expanded"`, every input and the
+output has an axis of size 1 before the last, as in `[B, C, 1, N]`.
 """
 
 from collections.abc import Callable
@@ -77,7 +77,29 @@ class _ChannelsFirst(FlexopsLayer):
 
 @_serializable
 class KnnBruteforce(_ChannelsFirst):
-    """Gives the neighbourhoods `[B, k, N]` of `positions`, each point first in its own."""
+    """Layer that finds each point's `k` nearest points, with channels first.
+
+    Each point is its own first neighbour. The result is the `neighborhoods` input of the other
+    layers in this module.
+
+    Args:
+        k: The number of neighbours, including the point itself.
+        data_format: `"simple"`, or `"expanded"` if the inputs and the output have an axis of size 1
+            before their last axis.
+        name: The name of the layer.
+
+    Input shape:
+        Positions of shape `[B, D, N]`.
+
+    Output shape:
+        int32 indices of shape `[B, k, N]`.
+
+    Example:
+
+    >>> positions = np.float32([[[0, 1, 5]]])
+    >>> fx.compat.layers.KnnBruteforce(2)(positions).numpy().tolist()
+    [[[0, 1, 2], [1, 0, 1]]]
+    """
 
     _inputs = ("positions",)
 
@@ -100,7 +122,25 @@ class KnnBruteforce(_ChannelsFirst):
 
 @_serializable
 class FlexPooling(_ChannelsFirst):
-    """Gives each neighbourhood's maximum. Called on `[features, neighborhoods]`."""
+    """Layer that takes the maximum over each point's neighbours, with channels first.
+
+    Args:
+        data_format: `"simple"`, or `"expanded"` if the inputs and the output have an axis of size 1
+            before their last axis.
+        name: The name of the layer.
+
+    Input shape:
+        A list of features `[B, C, N]` and neighbourhoods `[B, K, N]`.
+
+    Output shape:
+        `[B, C, N]`.
+
+    Example:
+
+    >>> features, neighborhoods = np.float32([[[1, 5, 2]]]), np.int32([[[0, 1, 2], [1, 2, 0]]])
+    >>> fx.compat.layers.FlexPooling()([features, neighborhoods]).numpy().tolist()
+    [[[5.0, 5.0, 2.0]]]
+    """
 
     _inputs = ("features", "neighborhoods")
 
@@ -116,21 +156,38 @@ class FlexPooling(_ChannelsFirst):
 
 @_serializable
 class FlexConvolution(_ChannelsFirst):
-    """`user_ops.flex_convolution` with weights, a bias and an activation.
+    """Flex-Convolution layer, with channels first.
 
-    Called on `[features, positions, neighborhoods]`. The weights are `position_theta`
-    `[D, Cin, filters]`, `position_bias` `[Cin, filters]` and `feature_bias` `[filters, 1]`.
+    It applies `fx.compat.user_ops.flex_convolution`, adds a bias and applies an
+    activation. Its weights are `position_theta` `[D, Cin, filters]`, `position_bias`
+    `[Cin, filters]` and `feature_bias` `[filters, 1]`.
 
     Args:
-        filters: the number of output channels.
-        activation: applied last.
-        kernel_initializer: for `position_theta`. For each initialiser, None is Glorot uniform.
-        position_bias_initializer: for `position_bias`.
-        features_bias_initializer: for `feature_bias`.
-        use_feature_bias: whether to add `feature_bias`.
-        data_format: "simple" or "expanded".
-        trainable: whether training changes the weights.
-        name: of the layer.
+        filters: The number of output channels.
+        activation: The activation function, or `None` for no activation.
+        kernel_initializer: The initialiser of `position_theta`. For all three initialisers, `None`
+            means Glorot uniform.
+        position_bias_initializer: The initialiser of `position_bias`.
+        features_bias_initializer: The initialiser of `feature_bias`.
+        use_feature_bias: Whether to add `feature_bias` to the output.
+        data_format: `"simple"`, or `"expanded"` if the inputs and the output have an axis of size 1
+            before their last axis.
+        trainable: Whether training changes the weights.
+        name: The name of the layer.
+
+    Input shape:
+        A list of features `[B, Cin, N]`, positions `[B, D, N]` and neighbourhoods `[B, K, N]`.
+
+    Output shape:
+        `[B, filters, N]`.
+
+    Example:
+
+    >>> features, positions = tf.random.normal((4, 2, 100)), tf.random.normal((4, 3, 100))
+    >>> neighborhoods = fx.compat.layers.KnnBruteforce(8)(positions)
+    >>> layer = fx.compat.layers.FlexConvolution(16, activation="relu")
+    >>> layer([features, positions, neighborhoods]).shape
+    TensorShape([4, 16, 100])
     """
 
     _inputs = ("features", "positions", "neighborhoods")
@@ -205,7 +262,39 @@ class FlexConvolution(_ChannelsFirst):
 
 @_serializable
 class FlexConvolutionTranspose(FlexConvolution):
-    """`user_ops.flex_convolution_transpose`, with the arguments and weights of its base class."""
+    """Transposed Flex-Convolution layer, with channels first.
+
+    It applies `fx.compat.user_ops.flex_convolution_transpose`, adds a bias and applies an
+    activation. Its weights are `position_theta` `[D, Cin, filters]`, `position_bias`
+    `[Cin, filters]` and `feature_bias` `[filters, 1]`.
+
+    Args:
+        filters: The number of output channels.
+        activation: The activation function, or `None` for no activation.
+        kernel_initializer: The initialiser of `position_theta`. For all three initialisers, `None`
+            means Glorot uniform.
+        position_bias_initializer: The initialiser of `position_bias`.
+        features_bias_initializer: The initialiser of `feature_bias`.
+        use_feature_bias: Whether to add `feature_bias` to the output.
+        data_format: `"simple"`, or `"expanded"` if the inputs and the output have an axis of size 1
+            before their last axis.
+        trainable: Whether training changes the weights.
+        name: The name of the layer.
+
+    Input shape:
+        A list of features `[B, Cin, N]`, positions `[B, D, N]` and neighbourhoods `[B, K, N]`.
+
+    Output shape:
+        `[B, filters, N]`.
+
+    Example:
+
+    >>> features, positions = tf.random.normal((4, 2, 100)), tf.random.normal((4, 3, 100))
+    >>> neighborhoods = fx.compat.layers.KnnBruteforce(8)(positions)
+    >>> layer = fx.compat.layers.FlexConvolutionTranspose(16, activation="relu")
+    >>> layer([features, positions, neighborhoods]).shape
+    TensorShape([4, 16, 100])
+    """
 
     _convolve = user_ops.flex_convolution_transpose
 
@@ -222,7 +311,23 @@ def _initializer(identifier: Any) -> Any:
 def knn_bruteforce(
     positions: TensorLike, k: int, data_format: str = "simple", name: str | None = None
 ) -> tf.Tensor:
-    """Makes a `KnnBruteforce` and calls it."""
+    """Creates a `KnnBruteforce` layer and calls it.
+
+    Args:
+        positions: Positions of shape `[B, D, N]`.
+        k: The number of neighbours, including the point itself.
+        data_format: `"simple"`, or `"expanded"` if the inputs and the output have an axis of size 1
+            before their last axis.
+        name: The name of the layer.
+
+    Returns:
+        int32 indices of shape `[B, k, N]`.
+
+    Example:
+
+    >>> fx.compat.layers.knn_bruteforce(keras.Input((3, 100)), 8).shape
+    (None, 8, 100)
+    """
     return KnnBruteforce(k, data_format, name)(positions)
 
 
@@ -232,7 +337,25 @@ def flex_pooling(
     data_format: str = "simple",
     name: str | None = None,
 ) -> tf.Tensor:
-    """Makes a `FlexPooling` and calls it."""
+    """Creates a `FlexPooling` layer and calls it.
+
+    Args:
+        features: Features of shape `[B, C, N]`.
+        neighborhoods: Indices of shape `[B, K, N]`.
+        data_format: `"simple"`, or `"expanded"` if the inputs and the output have an axis of size 1
+            before their last axis.
+        name: The name of the layer.
+
+    Returns:
+        The maximum over each point's neighbours, of shape `[B, C, N]`.
+
+    Example:
+
+    >>> features, positions = keras.Input((16, 100)), keras.Input((3, 100))
+    >>> neighborhoods = fx.compat.layers.knn_bruteforce(positions, 8)
+    >>> fx.compat.layers.flex_pooling(features, neighborhoods).shape
+    (None, 16, 100)
+    """
     return FlexPooling(data_format, name)([features, neighborhoods])
 
 
@@ -244,7 +367,29 @@ def flex_convolution(
     *args: Any,
     **kwargs: Any,
 ) -> tf.Tensor:
-    """Makes a `FlexConvolution`, with new weights, from the other arguments and calls it."""
+    """Creates a `FlexConvolution` layer and calls it.
+
+    Every call creates new weights, so use this function to build a functional Keras model. Inside
+    a training step, create the layer once and call that instead.
+
+    Args:
+        features: Features of shape `[B, Cin, N]`.
+        positions: Positions of shape `[B, D, N]`.
+        neighborhoods: Indices of shape `[B, K, N]`.
+        filters: The number of output channels.
+        *args: Further arguments of the layer, starting with `activation`.
+        **kwargs: Keyword arguments of the layer.
+
+    Returns:
+        Features of shape `[B, filters, N]`.
+
+    Example:
+
+    >>> features, positions = keras.Input((2, None)), keras.Input((3, None))
+    >>> neighborhoods = fx.compat.layers.knn_bruteforce(positions, 8)
+    >>> fx.compat.layers.flex_convolution(features, positions, neighborhoods, 16).shape
+    (None, 16, None)
+    """
     return FlexConvolution(filters, *args, **kwargs)([features, positions, neighborhoods])
 
 
@@ -256,5 +401,27 @@ def flex_convolution_transpose(
     *args: Any,
     **kwargs: Any,
 ) -> tf.Tensor:
-    """Makes a `FlexConvolutionTranspose`, with new weights, and calls it."""
+    """Creates a `FlexConvolutionTranspose` layer and calls it.
+
+    Every call creates new weights, so use this function to build a functional Keras model. Inside
+    a training step, create the layer once and call that instead.
+
+    Args:
+        features: Features of shape `[B, Cin, N]`.
+        positions: Positions of shape `[B, D, N]`.
+        neighborhoods: Indices of shape `[B, K, N]`.
+        filters: The number of output channels.
+        *args: Further arguments of the layer, starting with `activation`.
+        **kwargs: Keyword arguments of the layer.
+
+    Returns:
+        Features of shape `[B, filters, N]`.
+
+    Example:
+
+    >>> features, positions = keras.Input((2, None)), keras.Input((3, None))
+    >>> neighborhoods = fx.compat.layers.knn_bruteforce(positions, 8)
+    >>> fx.compat.layers.flex_convolution_transpose(features, positions, neighborhoods, 16).shape
+    (None, 16, None)
+    """
     return FlexConvolutionTranspose(filters, *args, **kwargs)([features, positions, neighborhoods])

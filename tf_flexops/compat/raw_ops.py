@@ -1,4 +1,4 @@
-"""The op that is registered as `KnnBruteforce`."""
+"""The op `KnnBruteforce` of 2018, with its output for timings."""
 
 from typing import NamedTuple
 
@@ -28,21 +28,28 @@ class TimedNeighbors(NamedTuple):
 def knn_bruteforce(
     position: TensorLike, K: int, return_timings: bool = False, name: str | None = None
 ) -> TimedNeighbors:
-    """Finds each point's `K` nearest points, by the rules of `fx.knn`.
+    """Finds each point's `K` nearest points, and optionally times the search.
 
-    >>> found = knn_bruteforce([[[0.0, 3.0], [0.0, 4.0]]], 2)
-    >>> found.distances.numpy().tolist(), found.timings.numpy().tolist()
-    ([[[0.0, 5.0], [0.0, 5.0]]], [0.0])
+    The search follows the rules of `fx.knn`, so each point is its own first neighbour. Despite the
+    name, large clouds are searched with a tree. The result is exact either way.
 
     Args:
-        position: `[B, D, N]`, float32 or float64.
-        K: the number of neighbours, the point itself included.
-        return_timings: measures the search. On a GPU, the op then waits for the device.
-        name: of the op in a graph.
+        position: float32 or float64 positions of shape `[B, D, N]`.
+        K: The number of neighbours, including the point itself.
+        return_timings: Whether to measure the search. On a GPU, the op then waits for the device.
+        name: The name of the op in a graph.
 
     Returns:
-        int32 indices and Euclidean distances, both `[B, N, K]`, and `[1]` milliseconds, which are
-        0 unless asked for. Distances are differentiable.
+        A named tuple `(indices, distances, timings)`. The int32 indices and the Euclidean
+        distances have shape `[B, N, K]`, and the distances are differentiable. `timings` has shape
+        `[1]` and holds the time in milliseconds, or 0 without `return_timings`.
+
+    Example:
+
+    >>> position = [[[0.0, 3.0], [0.0, 4.0]]]  # the points (0, 0) and (3, 4)
+    >>> found = fx.compat.raw_ops.knn_bruteforce(position, 2)
+    >>> found.distances.numpy().tolist()
+    [[[0.0, 5.0], [0.0, 5.0]]]
     """
     K = check_positive_int("K", K)
     return_timings = check_flag("return_timings", return_timings)

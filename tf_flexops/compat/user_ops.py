@@ -26,11 +26,23 @@ __all__ = ["flex_convolution", "flex_convolution_transpose", "flex_pooling", "kn
 
 @layer_instead("fx.compat.layers.KnnBruteforce")
 def knn_bruteforce(position: TensorLike, k: int, name: str | None = None) -> Neighbors:
-    """Returns the indices and distances of each point's `k` nearest, both `[B, N, k]`.
+    """Finds each point's `k` nearest points, with each point as its own first neighbour.
 
-    Swap the indices' last two axes to use them as a neighbourhood.
+    Swap the last two axes of the indices to use them as the `neighborhood` of the other functions.
 
-    >>> knn_bruteforce([[[0.0, 1.0, 5.0]]], 2).indices.numpy().tolist()
+    Args:
+        position: float32 or float64 positions of shape `[B, D, N]`.
+        k: The number of neighbours, including the point itself.
+        name: The name of the op in a graph.
+
+    Returns:
+        An `fx.Neighbors` of int32 indices and Euclidean distances, both of shape `[B, N, k]` and
+        ordered nearest first.
+
+    Example:
+
+    >>> indices, distances = fx.compat.user_ops.knn_bruteforce([[[0.0, 1.0, 5.0]]], 2)
+    >>> indices.numpy().tolist()
     [[[0, 1], [1, 0], [2, 1]]]
     """
     k = check_positive_int("k", k)
@@ -46,22 +58,32 @@ def flex_convolution(
     bias: TensorLike,
     name: str | None = None,
 ) -> tf.Tensor:
-    """Sums each point's neighbours, with a filter that is affine in their offset from the centre.
+    """Applies Flex-Convolution to channels-first features.
 
-    >>> features, position, neighborhood = [[[1.0, 10.0]]], [[[0.0, 2.0]]], [[[0, 1], [1, 0]]]
-    >>> flex_convolution(features, position, neighborhood, [[[0.5]]], [[1.0]]).numpy().tolist()
-    [[[21.0, 10.0]]]
+    The output at a point is the sum of its neighbours' features, each multiplied by the filter
+    `bias + offset · theta`. The offset is the neighbour's position minus that of the centre, which
+    is the first point of the neighbourhood.
 
     Args:
-        features: `[B, Cin, N]`.
-        position: `[B, D, N]`.
-        neighborhood: `[B, K, N]`.
-        theta: `[D, Cin, Cout]` or `[1, D, Cin, Cout]`.
-        bias: `[Cin, Cout]`, the filter at offset 0.
-        name: of the ops' scope in a graph.
+        features: Features of shape `[B, Cin, N]`.
+        position: float32 or float64 positions of shape `[B, D, N]`.
+        neighborhood: Indices of shape `[B, K, N]`. `neighborhood[b, k, n] = j` means that point j
+            is the k-th neighbour of point n. An index of -1 is skipped.
+        theta: The weights that multiply the offset, of shape `[D, Cin, Cout]` or
+            `[1, D, Cin, Cout]`.
+        bias: The filter at offset 0, of shape `[Cin, Cout]`.
+        name: The name scope of the ops in a graph.
 
     Returns:
-        `[B, Cout, N]`, differentiable in every float argument.
+        Features of shape `[B, Cout, N]`, which are differentiable in every float argument.
+
+    Example:
+
+    >>> features, position = [[[1.0, 10.0]]], [[[0.0, 2.0]]]
+    >>> neighborhood, theta, bias = [[[0, 1], [1, 0]]], [[[0.5]]], [[1.0]]
+    >>> output = fx.compat.user_ops.flex_convolution(features, position, neighborhood, theta, bias)
+    >>> output.numpy().tolist()
+    [[[21.0, 10.0]]]
     """
     with tf.name_scope(name or "flex_convolution"):
         return _convolve(flex_conv, features, position, neighborhood, theta, bias)
@@ -76,9 +98,34 @@ def flex_convolution_transpose(
     bias: TensorLike,
     name: str | None = None,
 ) -> tf.Tensor:
-    """Spreads the features of each point's centre over its neighbours.
+    """Applies the transpose of Flex-Convolution to channels-first features.
 
-    The arguments and the result's shape are those of `flex_convolution`.
+    The centre of each neighbourhood, which is its first point, adds its features to the output of
+    every point in the neighbourhood. They are multiplied by the filter `bias + offset · theta`,
+    where the offset is the neighbour's position minus that of the centre.
+
+    Args:
+        features: Features of shape `[B, Cin, N]`.
+        position: float32 or float64 positions of shape `[B, D, N]`.
+        neighborhood: Indices of shape `[B, K, N]`. `neighborhood[b, k, n] = j` means that point j
+            is the k-th neighbour of point n. An index of -1 is skipped.
+        theta: The weights that multiply the offset, of shape `[D, Cin, Cout]` or
+            `[1, D, Cin, Cout]`.
+        bias: The filter at offset 0, of shape `[Cin, Cout]`.
+        name: The name scope of the ops in a graph.
+
+    Returns:
+        Features of shape `[B, Cout, N]`, which are differentiable in every float argument.
+
+    Example:
+
+    >>> features, position = [[[1.0, 10.0]]], [[[0.0, 2.0]]]
+    >>> neighborhood, theta, bias = [[[0, 1], [1, 0]]], [[[0.5]]], [[1.0]]
+    >>> output = fx.compat.user_ops.flex_convolution_transpose(
+    ...     features, position, neighborhood, theta, bias
+    ... )
+    >>> output.numpy().tolist()
+    [[[1.0, 12.0]]]
     """
     with tf.name_scope(name or "flex_convolution_transpose"):
         return _convolve(flex_conv_transpose, features, position, neighborhood, theta, bias)
@@ -88,12 +135,22 @@ def flex_convolution_transpose(
 def flex_pooling(
     features: TensorLike, neighborhood: TensorLike, name: str | None = None
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns each neighbourhood's maximum, and the first of its points that attains it.
+    """Takes the maximum of each channel over each point's neighbours.
 
-    Both are `[B, C, N]`, like `features`.
+    Args:
+        features: Features of shape `[B, C, N]`.
+        neighborhood: Indices of shape `[B, K, N]`. An index of -1 is skipped.
+        name: The name scope of the ops in a graph.
 
-    >>> values, winners = flex_pooling([[[1.0, 5.0, 2.0]]], [[[0, 1, 2], [1, 2, 0]]])
-    >>> values.numpy().tolist(), winners.numpy().tolist()
+    Returns:
+        A tuple of the maxima and the int32 indices of the points that they came from, both of
+        shape `[B, C, N]`. If several neighbours have the maximum, the first in the list is taken.
+
+    Example:
+
+    >>> features, neighborhood = [[[1.0, 5.0, 2.0]]], [[[0, 1, 2], [1, 2, 0]]]
+    >>> maxima, indices = fx.compat.user_ops.flex_pooling(features, neighborhood)
+    >>> maxima.numpy().tolist(), indices.numpy().tolist()
     ([[[5.0, 5.0, 2.0]]], [[[1, 1, 2]]])
     """
     with tf.name_scope(name or "flex_pooling"):

@@ -1,6 +1,7 @@
-"""Point-cloud files: LAS, LAZ, COPC, PLY, PCD, E57, NumPy, KITTI and text tables.
+"""Reads and writes point-cloud files.
 
-The libraries for LAS, PCD and E57 come with the extra `[cli]`.
+The formats are LAS, LAZ, COPC, PLY, PCD, E57, NumPy, KITTI and text tables. The libraries for
+LAS, LAZ, COPC, PCD and E57 come with the extra `[cli]`.
 """
 
 from tf_flexops.io.cloud import PointCloud

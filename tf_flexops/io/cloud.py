@@ -20,16 +20,28 @@ class Source:
 
 @dataclass(eq=False)
 class PointCloud:
-    """Positions, and named values for each point.
+    """A point cloud in memory: positions, and named values for each point.
 
-    >>> cloud = PointCloud([[0, 0, 0], [1, 2, 3]], {"classification": [2, 6]})
+    The arguments are converted to NumPy arrays and kept as attributes of the same names, which you
+    may change. `len(cloud)` is the number of points.
+
+    Args:
+        positions: Coordinates of shape `[N, 3]`, which are stored as float64. In a cloud that was
+            read from a file, they have the file's own units and origin.
+        attributes: A dict of arrays of numbers, each of shape `[N]` or `[N, C]`.
+        source: The header that `fx.io.read` found in the file. Pass on another cloud's `source`
+            to make `fx.io.write` keep that cloud's coordinate system, scale and offset.
+
+    Raises:
+        ValueError: If an array has the wrong shape or does not hold real numbers.
+
+    Example:
+
+    >>> cloud = fx.io.PointCloud([[0, 0, 0], [1, 2, 3]], {"classification": [2, 6]})
     >>> len(cloud), cloud.positions.dtype.name
     (2, 'float64')
-
-    Attributes:
-        positions: float64 `[N, 3]`, in the file's own units and origin.
-        attributes: arrays of numbers, `[N]` or `[N, C]`, under their stored names.
-        source: the header of the file that the cloud was read from, for `write` to keep.
+    >>> cloud.positions[cloud.attributes["classification"] == 6].tolist()
+    [[1.0, 2.0, 3.0]]
     """
 
     positions: np.ndarray

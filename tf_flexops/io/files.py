@@ -60,20 +60,34 @@ _MAYBE_PROSE = (".txt", ".csv", ".txt.gz", ".csv.gz")
 
 
 def read(path: PathLike, *, columns: Sequence[str] | None = None) -> PointCloud:
-    """Reads a LAS, LAZ, COPC, PLY, PCD, E57, NumPy, KITTI or text file, chosen by its extension.
+    """Reads a point cloud from a file.
+
+    The extension chooses the format: `.las`, `.laz`, `.ply`, `.pcd`, `.e57`, `.npy`, `.npz`,
+    KITTI's `.bin`, or a text table in `.txt`, `.xyz`, `.csv` or `.pts`, which may be gzipped.
 
     Args:
-        path: the file.
-        columns: a name for each column of a text table, a plain array or a .bin file, with x, y
-            and z among them. They override a table's header. Formats that name their own fields
-            ignore them.
+        path: The file to read.
+        columns: A name for each column of a text table, a plain NumPy array or a `.bin` file,
+            including `"x"`, `"y"` and `"z"`. The names override a table's header. Formats that
+            name their own fields ignore them.
 
     Returns:
-        Every point, in the file's order, those with NaN coordinates included.
+        An `fx.io.PointCloud` with every point in the file's order, including points with NaN
+        coordinates. The positions are not centred, and the attributes keep their names and types.
 
     Raises:
-        ValueError: with the file's name and the cause, if it is missing, damaged or unsupported.
-        ImportError: if the extra `[cli]` is not installed.
+        ValueError: If the file is missing, damaged or of an unsupported format. The message names
+            the file and the cause.
+        ImportError: If the format needs the extra `[cli]`, and that is not installed.
+
+    Example:
+
+    >>> np.savetxt("scan.txt", [[0, 0, 1.5, 2], [4, 0, 9.5, 6]])
+    >>> cloud = fx.io.read("scan.txt", columns=["x", "y", "z", "classification"])
+    >>> cloud.positions.tolist()
+    [[0.0, 0.0, 1.5], [4.0, 0.0, 9.5]]
+    >>> cloud.attributes["classification"].tolist()
+    [2, 6]
     """
     path = Path(path)
     if columns is not None:
@@ -90,16 +104,31 @@ def read(path: PathLike, *, columns: Sequence[str] | None = None) -> PointCloud:
 
 
 def write(path: PathLike, cloud: PointCloud) -> None:
-    """Writes a LAS, LAZ, PLY, PCD, NumPy or text file, chosen by its extension.
+    """Writes a point cloud to a file.
 
-    A LAS or PCD cloud keeps its header in the same format. The file appears only once it
-    is complete, so a failure leaves an existing one as it was. What the format has no place for
-    and is not a point's value, such as a coordinate system in PLY, is left out with a warning.
+    The extension chooses the format: `.las`, `.laz`, `.ply`, `.pcd`, `.npy`, `.npz`, or a text
+    table in `.txt`, `.xyz`, `.csv` or `.pts`, optionally followed by `.gz`. The file appears only
+    once it is complete, so a failure leaves an existing file as it was.
+
+    A cloud that was read from LAS or PCD keeps its header when it is written in the same format.
+    Metadata that the format cannot hold, such as a coordinate system in PLY, is left out with a
+    warning.
+
+    Args:
+        path: The file to write. Its folder must exist.
+        cloud: The `fx.io.PointCloud` to write.
 
     Raises:
-        ValueError: with the file's name and the cause, if the format cannot hold a value or the
-            file cannot be made.
-        ImportError: if the extra `[cli]` is not installed.
+        ValueError: If the format cannot hold one of the values, or the file cannot be made. The
+            message names the file and the cause.
+        ImportError: If the format needs the extra `[cli]`, and that is not installed.
+
+    Example:
+
+    >>> cloud = fx.io.PointCloud([[770500.25, 6277500.5, 21.0]], {"intensity": [120]})
+    >>> fx.io.write("tile.laz", cloud)
+    >>> fx.io.read("tile.laz").positions.tolist()
+    [[770500.25, 6277500.5, 21.0]]
     """
     if not isinstance(cloud, PointCloud):
         raise TypeError(f"cloud must be a PointCloud, got {type(cloud).__name__}")
@@ -126,13 +155,26 @@ def write_with(path: Path, cloud: PointCloud, **options: object) -> None:
 def check_writable(
     path: PathLike, cloud: PointCloud | None = None, classes: Iterable[int] | None = None
 ) -> None:
-    """Raises what `write` would, without writing, so that a long job can fail at its start.
+    """Raises the error that `fx.io.write` would raise, without writing the file.
+
+    Call it before a long computation, so that a bad output fails at the start.
 
     Args:
-        path: the file to be written.
-        cloud: the cloud to be written. Its header matters: one read from LAS point formats 0 to
-            5 holds class codes up to 31 only.
-        classes: the codes that will replace the cloud's attribute "classification".
+        path: The file that will be written.
+        cloud: The cloud that will be written. Its header matters too: a cloud that was read from
+            LAS point formats 0 to 5 can hold class codes up to 31 only.
+        classes: The class codes that will replace the cloud's attribute `"classification"`.
+
+    Raises:
+        ValueError: If the format cannot hold one of the values, or the file cannot be made.
+        ImportError: If the format needs the extra `[cli]`, and that is not installed.
+
+    Example:
+
+    >>> fx.io.check_writable("labelled.laz", classes=[2, 6])
+    >>> fx.io.check_writable("labelled.laz", classes=[2, 300])
+    Traceback (most recent call last):
+    ValueError: cannot write labelled.laz: 'classification' has the value 300, ...
     """
     path = Path(path)
     with explained("write", path):

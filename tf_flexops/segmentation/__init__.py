@@ -1,4 +1,8 @@
-"""Classifies scans, and trains and scores the models that do: all that `flexops` can do."""
+"""Classifies LiDAR scans, and trains and scores the models that classify them.
+
+These functions do everything that the `flexops` command does. Reading most files and their
+coordinate systems needs the extra `[cli]`.
+"""
 
 from tf_flexops.segmentation.batch import FilesFailed
 from tf_flexops.segmentation.crops import Crops, augment

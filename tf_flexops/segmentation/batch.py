@@ -22,11 +22,27 @@ Work = Callable[..., Any]
 
 
 class FilesFailed(ValueError):
-    """Raised once all the other files are finished.
+    """The error that `predict` and `evaluate` raise when some of their input files fail.
 
-    Attributes:
-        failures: the cause for each file that failed, by its path.
-        result: what the call would have returned for the other files, or None.
+    It is a `ValueError`, and it is raised only after all the other files are finished.
+
+    Args:
+        failures: A dict from the path of each file that failed to the cause. It is kept as the
+            attribute `failures`.
+        total: The number of input files.
+        result: What the call would have returned for the other files, or `None`. It is kept as the
+            attribute `result`.
+
+    Example:
+
+    >>> from pathlib import Path
+    >>> fx.io.write("good.laz", fx.segmentation.generate_scene(seed=3, size=20))
+    >>> Path("bad.laz").touch()
+    >>> try:
+    ...     fx.segmentation.predict(["good.laz", "bad.laz"], "labelled")
+    ... except fx.segmentation.FilesFailed as error:
+    ...     print(list(error.failures), len(error.result["written"]))
+    ['bad.laz'] 1
     """
 
     def __init__(self, failures: dict[str, str], total: int, result: Any = None) -> None:

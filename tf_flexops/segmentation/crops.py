@@ -20,18 +20,46 @@ from tf_flexops.segmentation.targets import ClassMap
 
 
 class Crops:
-    """An endless source of augmented crops of labelled clouds, as `train` draws them.
+    """An endless source of augmented training crops, for training your own network.
+
+    These are the crops that `train` learns from. A crop is a disc on the map with a fixed number
+    of points, and it comes with the features that an `fx.models.LidarLabeller` computes.
 
     Args:
-        inputs, classes, attributes, label, map, units, columns, generated, distorted: as in
-            `train`, except that a bad input is an error at once.
-        points: the size of a crop, which is a disc on the map.
-        seed: fixes the sequence of crops.
+        inputs: A file, a folder, an `fx.io.PointCloud` or a `Labelled`, or a list of these.
+        classes: The class codes to learn. By default, these are all the codes that occur, except
+            for 0 ("never classified") in LAS files.
+        attributes: The names of the attributes to learn from, besides the positions. By default,
+            these are the intensity, return numbers and colours that all inputs have.
+        label: The name of the attribute that holds the true classes.
+        map: A dict that renames the true classes. With `{1: (1, 5)}`, a point of class 1 may be
+            predicted as either 1 or 5.
+        units: The units of the coordinates: `"metre"`, `"foot"`, `"us-foot"` or `"degree"`. Give
+            two, as in `"metre,foot"`, if z has another unit. By default, the units come from the
+            file's coordinate system, and are metres if it has none.
+        columns: The names of the columns of text tables, as in `fx.io.read`.
+        generated: The share of crops that come from generated scenes, as in `train`.
+        distorted: The share of real crops that are bent, roughened and given noise.
+        points: The number of points in a crop.
+        seed: The seed that fixes the sequence of crops.
 
     Attributes:
-        classes: the class code of each label.
-        attributes: those that the features are made of.
-        feature_names: a name for each channel of the features.
+        classes: The class code that each label stands for.
+        attributes: The names of the attributes that the features are computed from.
+        feature_names: A name for each channel of the features.
+
+    Raises:
+        ValueError: If an argument or any input is bad.
+
+    Example:
+
+    >>> cloud = fx.segmentation.generate_scene(seed=3, size=20)
+    >>> crops = fx.segmentation.Crops(cloud, points=256)
+    >>> (positions, features), labels = next(iter(crops.dataset().batch(2)))
+    >>> positions.shape, labels.shape
+    (TensorShape([2, 256, 3]), TensorShape([2, 256]))
+    >>> features.shape[-1] == len(crops.feature_names)
+    True
     """
 
     def __init__(
@@ -75,17 +103,29 @@ class Crops:
             yield (positions, features), np.where(counts, labels, -1)
 
     def dataset(self) -> tf.data.Dataset:
-        """Elements are `((positions [P, 3], features [P, C]), labels [P])`, in metres.
+        """Returns the crops as an endless `tf.data.Dataset`.
 
-        Padding and noise have NaN positions. A label is an index into `classes`, or -1 for
-        padding, noise, and points of no class or of several.
+        Returns:
+            A dataset of `((positions [P, 3], features [P, C]), labels [P])`, where P is `points`.
+            Positions are in metres, and are NaN for padding and noise. A label is an index into
+            `classes`. It is -1 for padding, for noise, and for a point that belongs to none of the
+            classes or may belong to several.
         """
         rows = (tf.TensorSpec((self.points, width)) for width in (3, len(self.feature_names)))
         signature = tuple(rows), tf.TensorSpec((self.points,), tf.int32)
         return tf.data.Dataset.from_generator(self.__iter__, output_signature=signature)
 
     def prepare(self, cloud: Input, *, units: str | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """A whole cloud's centred positions `[N, 3]` and features `[N, C]`, as a crop has them."""
+        """Computes a network's inputs for a whole cloud, to predict its classes.
+
+        Args:
+            cloud: An `fx.io.PointCloud`, or the path of a file.
+            units: The units of its coordinates, as in `classify`.
+
+        Returns:
+            A tuple of centred float32 positions `[N, 3]` and features `[N, C]`. The features are
+            the same as those of a crop, but nothing is augmented.
+        """
         scan = Scan.read(cloud, units, self._columns)
         metres = np.where(scan.flagged(self.classes)[:, np.newaxis], np.nan, scan.in_metres())
         piece = Piece(metres, scan.attributes(self.attributes, required=False), np.empty(0))
@@ -97,16 +137,29 @@ class Crops:
 def augment(
     cloud: Input, seed: int | np.random.Generator = 0, *, units: str | None = None
 ) -> PointCloud:
-    """A randomly changed copy of an airborne scan, in metres about the origin.
+    """Returns a randomly changed copy of an airborne scan.
 
-    It may be thinned, cut, turned, stretched, and bent by hills and cliffs. Points that are moved
-    to become noise get the class 7. Intensity and colours are blurred, and they or the return
-    numbers may become NaN, as if they had not been recorded.
+    These are the changes that `train` makes to a distorted crop. The scan may be thinned, cut,
+    rotated, stretched, and bent by hills and cliffs. Some points may be moved up or down to become
+    noise, and those get the class 7. Intensity and colours get random errors. They and the return
+    numbers may also be replaced by NaN, as if they had not been recorded.
 
-    >>> from tf_flexops.segmentation import generate_scene
-    >>> scene = generate_scene(size=30)
-    >>> len(augment(scene, seed=1)) <= len(scene)
-    True
+    Args:
+        cloud: An `fx.io.PointCloud`, or the path of a file.
+        seed: An integer seed, or a `np.random.Generator` to draw from.
+        units: The units of the coordinates: `"metre"`, `"foot"`, `"us-foot"` or `"degree"`. Give
+            two, as in `"metre,foot"`, if z has another unit. By default, the units come from the
+            file's coordinate system, and are metres if it has none.
+
+    Returns:
+        A new `fx.io.PointCloud`, in metres and near the origin.
+
+    Example:
+
+    >>> cloud = fx.segmentation.generate_scene(size=30)
+    >>> changed = fx.segmentation.augment(cloud, seed=1)
+    >>> len(changed) <= len(cloud), sorted(changed.attributes) == sorted(cloud.attributes)
+    (True, True)
     """
     scan = Scan.read(cloud, units)
     metres = scan.in_metres()

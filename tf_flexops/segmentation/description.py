@@ -21,10 +21,28 @@ def info(
     units: str | None = None,
     columns: Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """What `flexops info` shows of a cloud, a model, or the path of either, or of "builtin".
+    """Describes a cloud or a model, as `flexops info` does.
 
-    >>> info(PointCloud([[0, 0, 0], [3, 4, 1]], {"classification": [2, 2]}))["classes"]
-    {2: 2}
+    Args:
+        source: An `fx.io.PointCloud`, an `fx.models.LidarLabeller`, the path of either, or
+            `"builtin"` for the built-in model.
+        units: The units of the coordinates: `"metre"`, `"foot"`, `"us-foot"` or `"degree"`. Give
+            two, as in `"metre,foot"`, if z has another unit. By default, the units come from the
+            file's coordinate system, and are metres if it has none.
+        columns: The names of the columns of text tables, as in `fx.io.read`.
+
+    Returns:
+        A dict whose `"kind"` is `"cloud"` or `"model"`. For a cloud, its keys include `"points"`,
+        `"bounds"`, `"density"`, `"units"`, `"attributes"` and `"classes"`, which holds the number
+        of points in each class. For a model, they include `"classes"`, `"attributes"`, `"units"`,
+        `"voxel_size"` and `"training"`.
+
+    Example:
+
+    >>> cloud = fx.io.PointCloud([[0, 0, 0], [3, 4, 1]], {"classification": [2, 2]})
+    >>> facts = fx.segmentation.info(cloud)
+    >>> facts["points"], facts["classes"]
+    (2, {2: 2})
     """
     if isinstance(source, PointCloud):
         return _of_scan(Scan.read(source, units))

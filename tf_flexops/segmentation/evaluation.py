@@ -36,22 +36,45 @@ def evaluate(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> dict[str, Any]:
-    """Does what `flexops evaluate` does, and returns what its `--json` prints.
+    """Scores a model on classified clouds, as `flexops evaluate` does.
+
+    Points whose true class the model does not know are left out of the scores.
 
     Args:
-        inputs: a `PointCloud` or the path of a file or a folder, or several of them.
-        model, units, tile_points: as in `classify`.
-        columns, separate, workers, scheduler: as in `predict`.
-        label: the attribute with the true classes.
-        map: renames both the true and the predicted classes, as in `{3: 1, 4: 1}`.
-        plot: a PNG file to draw truth, prediction and errors in, for the six worst inputs.
+        inputs: An `fx.io.PointCloud` or the path of a file or a folder, or a list of these.
+        model: An `fx.models.LidarLabeller`, the path of one, or `None` for the built-in model.
+        label: The name of the attribute that holds the true classes.
+        map: A dict that renames both the true and the predicted classes, such as `{3: 1, 4: 1}`.
+        units: The units of the coordinates: `"metre"`, `"foot"`, `"us-foot"` or `"degree"`. Give
+            two, as in `"metre,foot"`, if z has another unit. By default, the units come from the
+            file's coordinate system, and are metres if it has none.
+        columns: The names of the columns of text tables, as in `fx.io.read`.
+        plot: A PNG file in which to draw the truth, the prediction and the errors of the six
+            inputs with the lowest scores.
+        tile_points: The largest number of points that the network labels in one pass. A larger
+            cloud is cut into overlapping tiles, and the overlap does not count towards the limit.
+        separate: Whether to label each file by itself, ignoring the files next to it on the map.
+        workers: The number of Dask worker processes to start on this machine. By default, the
+            work is done in this process.
+        scheduler: The address of a running Dask cluster whose workers see the same files.
 
     Returns:
-        The scores of all inputs together, and under "files" those of each. As in JSON, the keys
-        of "iou", "precision" and "recall" are the class codes as strings.
+        The dict that `flexops evaluate --json` prints. It has `"mean_iou"`, `"accuracy"` and the
+        `"confusion"` matrix of all inputs together, and the same for each input under `"files"`.
+        `"iou"`, `"precision"` and `"recall"` are dicts whose keys are class codes as strings.
 
     Raises:
-        FilesFailed: after all the other inputs are scored, if some of several cannot be.
+        ValueError: If an argument or the only input is bad.
+        FilesFailed: If some of several inputs fail. The others are scored first.
+
+    Example:
+
+    >>> cloud = fx.segmentation.generate_scene(seed=6, size=40)
+    >>> report = fx.segmentation.evaluate(cloud, map={3: 1, 4: 1, 5: 1})
+    >>> report["classes"]
+    [1, 2, 6]
+    >>> report["iou"]["2"] > 0.9
+    True
     """
     if not (sources := distinct(expand(inputs))):
         raise ValueError("inputs must name at least one file or cloud, got none")

@@ -23,25 +23,31 @@ def classify(
     keep: Iterable[int] = (),
     tile_points: int = TILE_POINTS,
 ) -> Labels:
-    """Gives each point of a cloud a class, and leaves the cloud as it is.
-
-    >>> from tf_flexops.segmentation import generate_scene
-    >>> scene = generate_scene(size=30)
-    >>> codes, confidence = classify(scene)
-    >>> codes.shape == confidence.shape == (len(scene),)
-    True
+    """Predicts a class for each point of a cloud, without changing the cloud.
 
     Args:
-        cloud: a `PointCloud` with z up, or the path of one.
-        model: a `LidarLabeller` or its path; by default the built-in one.
-        units: "metre", "foot", "us-foot" or "degree", or two as in "metre,foot" for other units
-            in z. By default they are those of the coordinate system, or else metres.
-        keep: classes whose points stay as they are, as withheld points and known noise always do.
-        tile_points: the most points to label in one pass, not counting the tiles' overlap.
+        cloud: An `fx.io.PointCloud` whose z axis points up, or the path of a file.
+        model: An `fx.models.LidarLabeller`, the path of one, or `None` for the built-in model.
+        units: The units of the coordinates: `"metre"`, `"foot"`, `"us-foot"` or `"degree"`. Give
+            two, as in `"metre,foot"`, if z has another unit. By default, the units come from the
+            file's coordinate system, and are metres if it has none.
+        keep: Class codes whose points keep their class. Points that are flagged as withheld or
+            as noise always keep theirs.
+        tile_points: The largest number of points that the network labels in one pass. A larger
+            cloud is cut into overlapping tiles, and the overlap does not count towards the limit.
 
     Returns:
-        int32 codes and float32 confidences. A point that stays as it is, or is marked as noise, has
-        the confidence 1. One with no finite position has the code 0 and the confidence 0.
+        `Labels(codes, confidence)`, two arrays of shape `[N]`. A point that keeps its class or is
+        marked as noise has the confidence 1. A point with no finite position has the code 0 and
+        the confidence 0.
+
+    Example:
+
+    >>> cloud = fx.segmentation.generate_scene(seed=3, size=20)
+    >>> codes, confidence = fx.segmentation.classify(cloud)
+    >>> codes.shape == confidence.shape == (len(cloud),)
+    True
+    >>> ground = cloud.positions[(codes == 2) & (confidence > 0.9)]
     """
     job = Job(Scan.read(cloud, units), storage.as_model(model), keep, tile_points)
     return job.run()

@@ -39,28 +39,50 @@ def predict(
     scheduler: str | None = None,
     verbose: bool = False,
 ) -> Any:
-    """Does what `flexops predict` does.
+    """Writes a classified copy of each input, as `flexops predict` does.
+
+    A copy has the input's points and attributes, with a new `"classification"`. When there are
+    several files, each is labelled together with the nearby points of the others, so that tiles
+    have no seams.
 
     Args:
-        inputs: a `PointCloud`, or one or more paths of files and folders.
-        out: for one file or cloud, the file to write: the input, with a new classification.
-            Otherwise a folder, in which each result has its input's name.
-        model, units, keep, tile_points: as in `classify`.
-        columns: the names of the columns of text files.
-        confidence: adds the float32 attribute "confidence".
-        plot: a PNG file to draw a single file's result in.
-        overwrite: makes the results that are already in the folder again.
-        separate: labels each file without looking at those around it.
-        workers: the number of processes of a Dask cluster to start on this machine.
-        scheduler: the address of a Dask cluster whose workers see the same files.
-        verbose: prints what the command prints.
+        inputs: An `fx.io.PointCloud`, or one or more paths of files and folders.
+        out: The file to write, for a single input. Otherwise, a folder in which each result gets
+            the name of its input.
+        model: An `fx.models.LidarLabeller`, the path of one, or `None` for the built-in model.
+        units: The units of the coordinates: `"metre"`, `"foot"`, `"us-foot"` or `"degree"`. Give
+            two, as in `"metre,foot"`, if z has another unit. By default, the units come from the
+            file's coordinate system, and are metres if it has none.
+        columns: The names of the columns of text tables, as in `fx.io.read`.
+        keep: Class codes whose points keep their class. Points that are flagged as withheld or
+            as noise always keep theirs.
+        confidence: Whether to add the float32 attribute `"confidence"` to the results.
+        plot: A PNG file in which to draw the result. It needs a single file as `out`.
+        tile_points: The largest number of points that the network labels in one pass. A larger
+            cloud is cut into overlapping tiles, and the overlap does not count towards the limit.
+        overwrite: Whether to replace results that are already in the folder `out`. By default,
+            their inputs are skipped.
+        separate: Whether to label each file by itself, ignoring the files next to it on the map.
+        workers: The number of Dask worker processes to start on this machine. By default, the
+            work is done in this process.
+        scheduler: The address of a running Dask cluster whose workers see the same files.
+        verbose: Whether to print the progress.
 
     Returns:
-        For a file, the `Labels` that it holds. For a folder, a dict with the paths of the results
-        that were "written" and "skipped", and the number of "points" written.
+        If `out` is a file, the `Labels` that were written to it. If `out` is a folder, a dict with
+        the paths of the results that were `"written"` and `"skipped"`, and the number of
+        `"points"` written.
 
     Raises:
-        FilesFailed: after all the other files are written, if some of a survey's cannot be.
+        ValueError: If an argument or the only input is bad.
+        FilesFailed: If some of the files for a folder fail. The others are written first.
+
+    Example:
+
+    >>> fx.io.write("scan.laz", fx.segmentation.generate_scene(seed=3, size=20))
+    >>> labels = fx.segmentation.predict("scan.laz", "labelled.laz")
+    >>> np.array_equal(fx.io.read("labelled.laz").attributes["classification"], labels.codes)
+    True
     """
     check_engine(workers, scheduler)
     options = Options(units, columns, keep, tile_points=tile_points)

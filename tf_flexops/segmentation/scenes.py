@@ -26,19 +26,24 @@ def generate_scene(
     density: float = 8.0,
     surroundings: float = 0.0,
 ) -> PointCloud:
-    """Makes a random scan of terrain, buildings, plants and cars, in metres.
-
-    >>> sorted(generate_scene(size=40, density=2).attributes)
-    ['classification', 'intensity', 'number_of_returns', 'return_number']
+    """Generates a random airborne scan of terrain, buildings, plants and cars.
 
     Args:
-        seed: a number, or a generator to draw from.
-        size: the side of the square that is scanned.
-        density: pulses for each square metre.
-        surroundings: the side of a larger square around it, which is scanned thinly.
+        seed: An integer seed, or a `np.random.Generator` to draw from.
+        size: The side of the square that is scanned, in metres.
+        density: The number of laser pulses for each square metre. A pulse that meets vegetation
+            can give several points.
+        surroundings: The side of a larger square around the first, which is scanned sparsely. By
+            default, there is none.
 
     Returns:
-        A cloud with the ASPRS classes 1 to 6.
+        An `fx.io.PointCloud` in metres, classified with the LAS codes 1 to 6.
+
+    Example:
+
+    >>> cloud = fx.segmentation.generate_scene(size=40, density=2)
+    >>> sorted(cloud.attributes)
+    ['classification', 'intensity', 'number_of_returns', 'return_number']
     """
     if not (0 < size < np.inf and 0 < density < np.inf and 0 <= surroundings < np.inf):
         raise ValueError(

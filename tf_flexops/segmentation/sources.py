@@ -30,13 +30,24 @@ _LONGEST_SILENCE = 15.0  # in seconds
 
 @dataclass(frozen=True)
 class Labelled:
-    """An input to train on, with settings that only it has.
+    """A training input with settings of its own.
 
-    Attributes:
-        input: a path, a folder or a `PointCloud`.
-        map: renames its classes. `{1: (1, 3, 4, 5)}` lets class 1 stand for any of the four.
-        units: as `--units`.
-        weight: how often it is drawn, relative to another input of its size.
+    Use it with `train` or `Crops` when the inputs come from surveys that define their classes
+    differently or have different units.
+
+    Args:
+        input: An `fx.io.PointCloud`, or the path of a file or a folder.
+        map: A dict that renames the classes of this input. With `{1: (1, 3, 4, 5)}`, a point of
+            class 1 may be predicted as any of the four.
+        units: The units of this input's coordinates, as in `classify`.
+        weight: How often crops are drawn from this input, relative to another of the same size.
+
+    Example:
+
+    >>> cloud = fx.segmentation.generate_scene(seed=3, size=20)
+    >>> merged = fx.segmentation.Labelled(cloud, map={3: 5, 4: 5})
+    >>> list(fx.segmentation.Crops(merged).classes)
+    [1, 2, 5, 6]
     """
 
     input: Input

@@ -22,10 +22,24 @@ Model = LidarLabeller | PathLike | None
 
 
 def load(path: PathLike | None = None) -> LidarLabeller:
-    """Reads a model that `train` wrote. None, or "builtin", gives the built-in one.
+    """Loads a model that `train` wrote, or the built-in model.
 
-    >>> load().classes
+    Args:
+        path: The `.keras` file. `None` and `"builtin"` stand for the built-in model.
+
+    Returns:
+        An `fx.models.LidarLabeller`.
+
+    Raises:
+        ValueError: If the file is missing, is damaged or holds another kind of model.
+
+    Example:
+
+    >>> model = fx.segmentation.load()
+    >>> model.classes
     (1, 2, 3, 4, 5, 6)
+    >>> model.attributes
+    ('intensity', 'return_number', 'number_of_returns')
     """
     path = BUILTIN_PATH if path is None or str(path) == BUILTIN else Path(path)
     advice = f"{path} is not a model that `flexops train` wrote"
@@ -88,9 +102,24 @@ def save(model: LidarLabeller, path: Path) -> None:
 
 
 def export(model: Model, folder: PathLike) -> None:
-    """Writes a model as a TensorFlow SavedModel, into a folder that is new or holds another.
+    """Writes a model as a TensorFlow SavedModel, as `flexops export` does.
 
-    If it fails or is interrupted, the older model stays as it was.
+    The SavedModel has the function `serve(positions, attributes)`, which takes float64 `[N, 3]`
+    and float32 `[N, A]` and returns a dict with `"labels"` and `"logits"`. If the export fails or
+    is interrupted, an older SavedModel in the folder stays as it was.
+
+    Args:
+        model: An `fx.models.LidarLabeller`, the path of one, or `None` for the built-in model.
+        folder: The folder to write. It must be new, empty or hold another SavedModel.
+
+    Raises:
+        ValueError: If the folder holds other files or cannot be written.
+
+    Example:
+
+    >>> fx.segmentation.export("builtin", "exported")
+    >>> tf.saved_model.contains_saved_model("exported")
+    True
     """
     folder = Path(folder)
     if holds_other_files(folder):

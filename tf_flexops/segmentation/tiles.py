@@ -18,7 +18,21 @@ _SMALLEST_MARGIN_LIMIT = 100_000
 
 
 class Labels(NamedTuple):
-    """Each point's class code `[N]`, and the confidence in it `[N]`, from 0 to 1."""
+    """The predicted classes of a cloud, as `fx.segmentation.classify` returns them.
+
+    Attributes:
+        codes: The class code of each point, as an int32 array of shape `[N]`.
+        confidence: The model's probability for that class, from 0 to 1, as a float32 array of
+            shape `[N]`.
+
+    Example:
+
+    >>> labels = fx.segmentation.classify(fx.segmentation.generate_scene(seed=3, size=20))
+    >>> isinstance(labels, fx.segmentation.Labels)
+    True
+    >>> labels.codes.dtype.name, labels.confidence.dtype.name
+    ('int32', 'float32')
+    """
 
     codes: np.ndarray
     confidence: np.ndarray

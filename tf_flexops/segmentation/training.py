@@ -53,37 +53,58 @@ def train(
     log_dir: PathLike | None = None,
     verbose: bool = True,
 ) -> LidarLabeller:
-    """Does what `flexops train` does, and returns the model.
+    """Trains a model on classified clouds, as `flexops train` does.
 
-    It uses all GPUs, and all the workers that TF_CONFIG names, each of which must make this call.
+    Training uses every visible GPU. If the environment variable `TF_CONFIG` names several workers,
+    it uses all of them, and each worker must make this call.
 
     Args:
-        inputs: a file, a folder, a `PointCloud` or a `Labelled`, or several of them.
-        out: the `.keras` file to write, or None for no file and no checkpoints.
-        classes: the codes to learn; by default all that occur, except LAS's 0.
-        attributes: the inputs besides positions; by default the usual ones that all inputs have.
-        label: the attribute with the true classes.
-        map: renames the true classes. `{1: (1, 5)}` lets class 1 stand for either.
-        units: the inputs' units, in place of those of their coordinate systems.
-        columns: the names of the columns of text files.
-        validate: inputs to report the score on; by default, patches of `inputs` are held out.
-        init: a model to start from, its path, or "builtin".
-        minutes: the time to take, of which a resumed run has spent a part.
-        steps: a number of steps to make, in place of `minutes`.
-        resume: goes on from the checkpoint beside `out`, if there is one.
-        seed: seeds Python, NumPy and TensorFlow, as `keras.utils.set_random_seed` does.
-        voxel_size: the finest voxels' edge in metres; by default it follows the points' spacing.
-        generated: the share of crops from generated scenes, if these are airborne and 2 is ground.
-        distorted: the share of real crops that are bent, roughened and given noise. More of them
-            suit other surveys, and fewer give finer limits between classes on this one.
-        mark_noise: makes the model give noise the classes 7 and 18.
-        log_dir: a folder for TensorBoard's logs.
-        verbose: prints the progress.
+        inputs: A file, a folder, an `fx.io.PointCloud` or a `Labelled`, or a list of these.
+        out: The `.keras` file to write, or `None` to write neither a model nor checkpoints.
+        classes: The class codes to learn. By default, these are all the codes that occur, except
+            for 0 ("never classified") in LAS files.
+        attributes: The names of the attributes to learn from, besides the positions. By default,
+            these are the intensity, return numbers and colours that all inputs have.
+        label: The name of the attribute that holds the true classes.
+        map: A dict that renames the true classes. With `{1: (1, 5)}`, a point of class 1 may be
+            predicted as either 1 or 5.
+        units: The units of the coordinates: `"metre"`, `"foot"`, `"us-foot"` or `"degree"`. Give
+            two, as in `"metre,foot"`, if z has another unit. By default, the units come from the
+            file's coordinate system, and are metres if it has none.
+        columns: The names of the columns of text tables, as in `fx.io.read`.
+        validate: The inputs on which to report the score. By default, patches of `inputs` are held
+            out for this.
+        init: A model to fine-tune, the path of one, or `"builtin"`. By default, training starts
+            from random weights.
+        minutes: The duration of the whole run. A resumed run takes only the time that was left.
+        steps: A number of training steps, which replaces the limit of `minutes`.
+        resume: Whether to continue from the checkpoint beside `out`, if there is one.
+        seed: The seed for Python, NumPy and TensorFlow, as in `keras.utils.set_random_seed`.
+        voxel_size: The edge of the finest voxels, in metres. By default, it is chosen from the
+            spacing of the points. It cannot be given with `init`.
+        generated: The share of crops that come from generated scenes. The scenes are used only
+            if the inputs are airborne scans in which class 2 is the ground.
+        distorted: The share of real crops that are bent, roughened and given noise. A higher share
+            suits other surveys better, and a lower share gives sharper limits between the classes
+            of this survey.
+        mark_noise: Whether the model gives noise the classes 7 and 18.
+        log_dir: A folder for TensorBoard's logs.
+        verbose: Whether to print the progress.
+
+    Returns:
+        The trained `fx.models.LidarLabeller`.
 
     Raises:
-        ValueError: for a mistake in the arguments or the inputs, before training starts. If
-            only some inputs are bad, it comes once the model of the others is written.
-        KeyboardInterrupt: after Ctrl-C, SIGTERM or SIGHUP, once the model so far is written.
+        ValueError: If an argument or the inputs are bad. This is raised before training starts,
+            unless only some inputs are bad: then the model is first trained on the others.
+        KeyboardInterrupt: After Ctrl-C, SIGTERM or SIGHUP. The model is written first.
+
+    Example:
+
+    >>> cloud = fx.segmentation.generate_scene(seed=3, size=20)
+    >>> model = fx.segmentation.train(cloud, "model.keras", steps=1, verbose=False)
+    >>> model.classes
+    (1, 2, 3, 4, 5, 6)
     """
     began = time.monotonic()
     _check_duration(minutes, steps)
