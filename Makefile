@@ -22,7 +22,7 @@ OLDEST_TESTS = tests/cli/test_command.py::test_predict_changes_only_the_classes_
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-tensorflow-cpu test-oldest test-install wheel fuzz \
-  compile-gpu-check bench accuracy builtin build lint format clean
+  compile-gpu-check bench accuracy builtin build docs lint format clean
 
 demo: build
 	$(BIN)/python flexops_command.py demo
@@ -78,6 +78,9 @@ builtin: build
 build: $(VENV)/.demo
 	$(BIN)/python tools/build_library.py tf_flexops
 
+docs: build $(VENV)/.docs
+	PYTHONPATH=. $(BIN)/python tools/build_reference.py out/reference
+
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -101,7 +104,7 @@ $(VENV)/.created:
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 	touch $@
 
-$(addprefix $(VENV)/.,demo test bench lint packaging): $(VENV)/.%: pyproject.toml | $(VENV)/.created
+$(addprefix $(VENV)/.,demo test bench docs lint packaging): $(VENV)/.%: pyproject.toml | $(VENV)/.created
 	$(BIN)/python -m pip install --quiet --no-compile --group $* 'tensorflow==$(TENSORFLOW).*'
 	touch $@
 
