@@ -4,7 +4,7 @@
 
 #include "cc/kernels/common/simd.h"
 #include "cc/kernels/knn/knn.h"
-#include "cc/kernels/knn/sorting_network_simd.h"
+#include "cc/kernels/spatial/sorting_network_simd.h"
 
 FLEXOPS_SIMD_BEGIN
 

@@ -5,6 +5,7 @@
 #include "cc/kernels/common/simd.h"
 #include "cc/kernels/knn/best_simd.h"
 #include "cc/kernels/spatial/forest_simd.h"
+#include "cc/kernels/spatial/lanes_simd.h"
 
 FLEXOPS_SIMD_BEGIN
 
@@ -52,7 +53,7 @@ class QueryGroup {
   // Tries every one of `count` records.
   HWY_INLINE void Scan(const T* records, int64_t count) {
     for (int64_t first = 0; first < count; first += Best<T>::kMaxOffers) {
-      ScanFew(Axes(), records + first * layout_.stride(),
+      ScanFew(Queries(), records + first * layout_.stride(),
               std::min<int64_t>(count - first, Best<T>::kMaxOffers));
     }
   }
@@ -60,7 +61,7 @@ class QueryGroup {
   // Walks the tree, nearer child first, and skips every node that no lane can gain from.
   HWY_INLINE void Walk(const Points& points, Subtree tree, bool own_points) {
     const IndexTag<T> di;
-    const auto axes = Axes();
+    const auto queries = Queries();
     struct Visit {
       Vec<T> squared;
       Subtree tree;
@@ -76,7 +77,7 @@ class QueryGroup {
     while (own_points && tree.count > kScanned) {
       const bool go_left = home < tree.Right().begin;
       const Subtree other = go_left ? tree.Right() : tree.Left();
-      *top++ = {SquaredToBox(axes, points.Box(other.node)), other};
+      *top++ = {queries.SquaredToBox(points.Box(other.node)), other};
       tree = go_left ? tree.Left() : tree.Right();
     }
     *top++ = {hn::Zero(Tag<T>()), tree};
@@ -85,12 +86,12 @@ class QueryGroup {
       auto wanted = wanting(top->squared, tree);
       while (!hn::AllFalse(di, wanted)) {
         if (tree.count <= kScanned) {
-          ScanFew(axes, points.Record(tree.begin), tree.count);
+          ScanFew(queries, points.Record(tree.begin), tree.count);
           break;
         }
         const Subtree left = tree.Left(), right = tree.Right();
-        const auto to_left = SquaredToBox(axes, points.Box(left.node));
-        const auto to_right = SquaredToBox(axes, points.Box(right.node));
+        const auto to_left = queries.SquaredToBox(points.Box(left.node));
+        const auto to_right = queries.SquaredToBox(points.Box(right.node));
         const auto votes = [&](Vec<T> nearer, Vec<T> farther) FLEXOPS_INLINE_LAMBDA {
           return hn::CountTrue(di, hn::And(wanted, hn::RebindMask(di, hn::Lt(nearer, farther))));
         };
@@ -141,53 +142,13 @@ class QueryGroup {
     return RoundUp(RecordLayout<T, kDims>{dims}.dims() * sizeof(Vec<T>), 64);
   }
 
-  // The queries' coordinates by axis: in registers, where their number is known.
-  HWY_INLINE auto Axes() const {
-    const auto* const axes = reinterpret_cast<const Vec<T>*>(axes_);
-    if constexpr (kDims == 3) {
-      struct Three {
-        HWY_INLINE Vec<T> operator[](int64_t axis) const { return axes[axis]; }
-        Vec<T> axes[3];
-      };
-      const Tag<T> d;
-      return Three{
-          {hn::Load(d, axes_), hn::Load(d, axes_ + kLanes<T>), hn::Load(d, axes_ + 2 * kLanes<T>)}};
-    } else {
-      return axes;
-    }
-  }
+  HWY_INLINE PointLanes<T, kDims> Queries() const { return {layout_, axes_}; }
 
-  template <typename Offset>
-  HWY_INLINE Vec<T> SumSquares(Offset&& offset) const {
-    const auto first = offset(0);
-    auto sum = hn::Mul(first, first);
-    const int64_t dims = layout_.dims();
-#pragma GCC unroll 2
-    for (int64_t axis = 1; axis < dims; ++axis) {
-      const auto next = offset(axis);
-      sum = hn::Add(sum, hn::Mul(next, next));
-    }
-    return sum;
-  }
-
-  // Rounding is monotonic, so this is at most the computed d² of any point in the box.
-  template <typename AxisArray>
-  HWY_INLINE Vec<T> SquaredToBox(const AxisArray& axes, const T* box) const {
-    return SumSquares([&](int64_t axis) FLEXOPS_INLINE_LAMBDA {
-      const auto low = hn::Set(Tag<T>(), box[axis]);
-      const auto high = hn::Set(Tag<T>(), box[layout_.stride() + axis]);
-      return hn::Sub(hn::Min(hn::Max(axes[axis], low), high), axes[axis]);
-    });
-  }
-
-  template <typename AxisArray>
-  HWY_INLINE void ScanFew(const AxisArray& axes, const T* records, int count) {
+  HWY_INLINE void ScanFew(const PointLanes<T, kDims>& queries, const T* records, int count) {
     best_.Offer(count, [&](int i) FLEXOPS_INLINE_LAMBDA {
       const T* const record = records + i * layout_.stride();
-      const auto squared = SumSquares([&](int64_t axis) FLEXOPS_INLINE_LAMBDA {
-        return hn::Sub(hn::Set(Tag<T>(), record[axis]), axes[axis]);
-      });
-      return Candidates<T>{squared, hn::Set(IndexTag<T>(), layout_.Index(record))};
+      return Candidates<T>{queries.SquaredTo(record),
+                           hn::Set(IndexTag<T>(), layout_.Index(record))};
     });
   }
 

@@ -1,6 +1,6 @@
 // Branch-free sorting of (d², index) keys, with one independent list in each lane.
-#ifndef CC_KERNELS_KNN_SORTING_NETWORK_SIMD_H_
-#define CC_KERNELS_KNN_SORTING_NETWORK_SIMD_H_
+#ifndef CC_KERNELS_SPATIAL_SORTING_NETWORK_SIMD_H_
+#define CC_KERNELS_SPATIAL_SORTING_NETWORK_SIMD_H_
 
 #include "cc/kernels/common/simd.h"
 
@@ -34,6 +34,7 @@ struct Keys;
 template <>
 struct Keys<float> {
   static constexpr int kParts = 2;
+  static constexpr int PartOf(int lane) { return lane / 2 % 2; }
   // Keeps the doubles normal; even +inf stays below their infinity.
   static constexpr int32_t kBias = 1 << 20;
 
@@ -72,6 +73,7 @@ HWY_INLINE auto RanksBefore(Vec<T> squared, IndexVec<T> index, const Candidates<
 template <>
 struct Keys<double> {
   static constexpr int kParts = 1;
+  static constexpr int PartOf(int) { return 0; }
 
   static HWY_INLINE void Pack(const Candidates<double>& candidates, Keys* parts) {
     parts->pair = candidates;
@@ -125,4 +127,4 @@ HWY_INLINE void SortBitonic(K* keys) {
 
 FLEXOPS_SIMD_END
 
-#endif  // CC_KERNELS_KNN_SORTING_NETWORK_SIMD_H_
+#endif  // CC_KERNELS_SPATIAL_SORTING_NETWORK_SIMD_H_
