@@ -24,6 +24,7 @@ KERNELS = [
     "//cc/kernels/normals:normals",
     "//cc/kernels/one_hot:one_hot",
     "//cc/kernels/permute:permute",
+    "//cc/kernels/radius:radius",
     "//cc/kernels/resize:resize",
     "//cc/kernels/sample:sample",
     "//cc/kernels/spatial:spatial",
