@@ -1,13 +1,17 @@
 load("//cc:rules.bzl", "kernel")
 
-    package(default_visibility = ["//visibility:public"])
+package(default_visibility = ["//visibility:public"])
 
-        kernel(name = "radius", hdrs = ["radius.h"], cpu_srcs = glob([
-                                                       "*_cpu.cc",
-                                                       "*_simd.h",
-                                                     ]),
-               gpu_srcs = glob([
-                 "*.cu",
-                 "*.cuh",
-               ]),
-               spatial = True, )
+kernel(
+    name = "radius",
+    hdrs = ["radius.h"],
+    cpu_srcs = glob([
+        "*_cpu.cc",
+        "*_simd.h",
+    ]),
+    gpu_srcs = glob([
+        "*.cu",
+        "*.cuh",
+    ]),
+    spatial = True,
+)
