@@ -14,12 +14,12 @@ from numpy.testing import assert_array_equal
 
 import tf_flexops as fx
 from tests import references
+from tests.inputs import REDUCTIONS, cast, conv_inputs, normal, random_lists  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 SIMD_LEVELS = ("baseline", "avx2", "avx512")
 FEATURE_TYPES = ("float32", "float64", "float16", "bfloat16")
 POSITION_TYPES = ("float32", "float64")
-REDUCTIONS = ("max", "mean", "sum")
 
 feature_types = pytest.mark.parametrize("dtype", FEATURE_TYPES)
 position_types = pytest.mark.parametrize("position_type", POSITION_TYPES)
@@ -27,38 +27,6 @@ reductions = pytest.mark.parametrize("reduction", REDUCTIONS)
 both_convolutions = pytest.mark.parametrize("transpose", [False, True], ids=["conv", "transpose"])
 
 _EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
-
-
-def cast(values, dtype):
-    return np.asarray(values).astype(tf.as_dtype(dtype).as_numpy_dtype)
-
-
-def normal(rng, shape, dtype="float32"):
-    return cast(rng.normal(size=shape), dtype)
-
-
-def random_lists(rng, shape, n):
-    """Indices into n points, with repeats and about a fifth of padding."""
-    indices = rng.integers(0, max(n, 1), shape, np.int32)
-    return np.where((rng.random(shape) < 0.2) | (n == 0), np.int32(-1), indices)
-
-
-def conv_inputs(
-    rng, n=50, m=None, k=6, dims=3, channels=(5, 7), *,
-    transpose=False, batch=(), dtype="float32", position_type="float32",
-):  # fmt: skip
-    """A convolution's arguments. Giving `m` adds that many separate query positions."""
-    rows = n if m is None else m
-    inputs = {
-        "features": normal(rng, (*batch, rows if transpose else n, channels[0]), dtype),
-        "positions": normal(rng, (*batch, n, dims), position_type),
-        "neighbors": random_lists(rng, (*batch, rows, k), n),
-        "theta": normal(rng, (dims, *channels), dtype),
-        "bias": normal(rng, channels, dtype),
-    }
-    if m is not None:
-        inputs["query_positions"] = normal(rng, (*batch, m, dims), position_type)
-    return inputs
 
 
 def convolution(transpose):

@@ -1,4 +1,7 @@
-"""What saved models depend on. These tables may be added to, but never changed."""
+"""What saved models depend on. These tables may be added to, but never changed.
+
+The same holds for the signatures of the raw ops, which are in tests/descriptions.
+"""
 
 import shutil
 from functools import partial
@@ -10,72 +13,11 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 import tf_flexops as fx
+from tests.descriptions import RAW_OPS
 from tests.helpers import ROOT
 from tests.layers.layer_cases import LAYER_CASES, apply
 from tf_flexops.segmentation import course, fitting
 
-CONV = "features:T positions:P query_positions:P neighbors:int32"
-LISTS = "neighbors:int32 neighbor_splits:int64"
-INVERSE = "inverse:int32 inverse_splits:int64"
-SAMPLES = "num_samples:int64 row_splits:int64"
-RESIZING = "size:S scales:float64 offsets:float64 cubic_coeff:float64"
-RESIZE_MODES = (
-    "by_scales=False method=bilinear coordinate_mode=half_pixel nearest_mode=round_prefer_ceil "
-    "antialias=False exclude_outside=False data_format=channels_last S T"
-)
-# Inputs, outputs, and attributes with their defaults, which a saved graph leaves out.
-OPS = {
-    "Knn": (
-        "points:T queries:T radius:T row_splits:int64 query_row_splits:int64",
-        "indices:int32 distances:T",
-        "k self_query=False packed=False method=auto T",
-    ),
-    "KnnGrad": (
-        f"points:T queries:T neighbors:int32 {INVERSE} distances:T distances_grad:T",
-        "points_grad:T queries_grad:T",
-        "T",
-    ),
-    "FlexConv": (f"{CONV} theta:T bias:T", "output:T counts:int32", "normalize=False T P"),
-    "FlexConvTranspose": (
-        f"{CONV} theta:T bias:T {INVERSE}",
-        "output:T counts:int32",
-        "normalize=False T P",
-    ),
-    "FlexConvWeightGrad": (f"{CONV} output_grad:T", "theta_grad:T bias_grad:T", "T P"),
-    "FlexConvOffsetGrad": (
-        f"{CONV} neighbor_splits:int64 theta:T output_grad:T",
-        "offsets_grad:P",
-        "ragged=False T P",
-    ),
-    "FlexPool": (f"features:T {LISTS}", "output:T counts:int32", "reduction=max ragged=False T"),
-    "FlexPoolWinners": (f"features:T {LISTS}", "winners:int32", "ragged=False T"),
-    "FlexPoolMaxGrad": (f"output_grad:T winners:int32 {INVERSE}", "features_grad:T", "T"),
-    "Group": ("values:T indices:int32 fill_value:T", "output:T", "T"),
-    "InvertNeighbors": (f"points:T {LISTS}", INVERSE, "ragged=False by_slot=False T"),
-    "CheckRowSplits": ("values:T row_splits:int64", "checked:int64", "T"),
-    "Cumsum": (
-        "x:T row_splits:int64",
-        "output:T",
-        "axis=0 exclusive=False reverse=False packed=False T",
-    ),
-    "OneHot": ("indices:I depth:int64 on_value:T off_value:T", "output:T", "axis=-1 T I"),
-    "Permute": ("x:T", "output:T", "layout output_layout T"),
-    "Resize": (f"images:T {RESIZING}", "output:T", RESIZE_MODES),
-    "ResizeGrad": (f"output_grad:T {RESIZING} images_shape:int64", "images_grad:T", RESIZE_MODES),
-    "FarthestPointSample": (f"points:T {SAMPLES}", "indices:int32", "packed=False T"),
-    "HighestScores": (f"scores:float64 {SAMPLES}", "indices:int32", "packed=False"),
-    "Voxelize": ("points:T voxel_size:T row_splits:int64", "voxels:int32 voxel_splits:int64", "T"),
-    "VoxelMeans": ("features:T voxels:int32 num_voxels:int64", "means:T counts:int32", "T"),
-    "WeightedSum": ("features:T neighbors:int32 weights:W", "output:T", "T W"),
-    "WeightedSumTranspose": (f"features:T neighbors:int32 weights:W {INVERSE}", "output:T", "T W"),
-    "NeighborDots": ("features:T neighbors:int32 rows:T", "dots:W", "T W"),
-    "Normals": ("points:T neighbors:int32", "normals:T", "T"),
-    "KnnBruteforce": (
-        "position:T",
-        "indices:int32 distances:T timings:T",
-        "K return_timings=False T",
-    ),
-}
 CONV_CONFIG = (
     "filters activation use_bias normalize offset_scale kernel_initializer bias_initializer "
     "kernel_regularizer bias_regularizer activity_regularizer kernel_constraint bias_constraint"
@@ -122,13 +64,13 @@ def describe_attribute(attribute):
     return f"{attribute.name}={tf.compat.as_str_any(value)}"
 
 
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", RAW_OPS)
 def test_op(name):
-    inputs, outputs, attributes = OPS[name]
-    op = op_def_registry.get(name if name == "KnnBruteforce" else f"Flexops>{name}")
-    assert describe_arguments(op.input_arg) == inputs
-    assert describe_arguments(op.output_arg) == outputs
-    assert set(map(describe_attribute, op.attr)) == set(attributes.split())
+    """The defaults count too, since a saved graph leaves out an attribute that has its default."""
+    op, pinned = op_def_registry.get(name), RAW_OPS[name]
+    assert describe_arguments(op.input_arg) == pinned.inputs
+    assert describe_arguments(op.output_arg) == pinned.outputs
+    assert set(map(describe_attribute, op.attr)) == set(pinned.attributes.split())
     assert not op.is_stateful
 
 

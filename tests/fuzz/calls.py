@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tests.descriptions import RAW_OPS
 from tests.fuzz.damage import DAMAGES
 from tests.fuzz.draws import Draw, Empty, Redraw
-from tests.fuzz.recipes import RECIPES
 
-OPS = tuple(RECIPES)
+RECIPES = {op.python_name: op.draw for op in RAW_OPS.values()}
+OPS = tuple(sorted(RECIPES))
 
 
 @dataclass

@@ -43,6 +43,19 @@ def odd_floats(dtype):
     return np.array([np.nan, np.nan, *values, *(-value for value in values)])
 
 
+def inverse_of(neighbors, sources, by_slot=False):
+    """The inverse of dense lists, and its splits."""
+    *batch, rows, width = neighbors.shape
+    clouds = neighbors.reshape(-1, rows * width).astype(np.int64)
+    keys = (clouds + np.arange(len(clouds))[:, None] * (sources + 1)).ravel()
+    named = np.flatnonzero(clouds >= 0)
+    named = named[np.argsort(keys[named], kind="stable")]
+    inverse = np.full(keys.size, -1, np.int32)
+    inverse[: named.size] = named % (rows * width) // (1 if by_slot else width)
+    splits = np.searchsorted(keys[named], np.arange(len(clouds) * (sources + 1)))
+    return inverse, splits.reshape(*batch, sources + 1)
+
+
 class Draw:
     """`scale` is "small", "large" (enough for several threads) or "hollow" (0 beside huge)."""
 
@@ -100,11 +113,14 @@ class Draw:
         if math.prod(factors) > limit:
             raise Redraw
 
+    def _fit(self, shape):
+        if math.prod(shape) > (2**20 if self.scale == "large" else 2**14):
+            raise Redraw
+
     def array(self, shape, dtype, make):
         if 0 in shape:
             return empty(shape, dtype)
-        if math.prod(shape) > (2**20 if self.scale == "large" else 2**14):
-            raise Redraw
+        self._fit(shape)
         with np.errstate(all="ignore"):
             return np.asarray(make()).astype(dtype)
 
@@ -162,15 +178,5 @@ class Draw:
         *batch, rows, width = neighbors.shape
         if isinstance(neighbors, Empty) or sources > 2**20 or self.chance(0.3):
             return self.ragged(batch, sources, rows * width if by_slot else rows)
-        clouds = neighbors.reshape(-1, rows * width).astype(np.int64)
-        keys = (clouds + np.arange(len(clouds))[:, None] * (sources + 1)).ravel()
-        named = np.flatnonzero(clouds >= 0)
-        named = named[np.argsort(keys[named], kind="stable")]
-        inverse = np.full(keys.size, -1, np.int32)
-        inverse[: named.size] = named % (rows * width) // (1 if by_slot else width)
-        shape = (*batch, sources + 1)
-        return inverse, self.array(
-            shape,
-            np.int64,
-            lambda: np.searchsorted(keys[named], np.arange(math.prod(shape))).reshape(shape),
-        )
+        self._fit((*batch, sources + 1))
+        return inverse_of(neighbors, sources, by_slot)

@@ -1,4 +1,4 @@
-"""A slice of `make fuzz`, on the normal library. test_raw_ops.py checks that no op is missing."""
+"""A slice of `make fuzz`, on the normal library. The recipes are in tests/descriptions."""
 
 from types import SimpleNamespace
 

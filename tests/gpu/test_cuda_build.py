@@ -7,27 +7,9 @@ import pytest
 from tensorflow.python.framework import kernels, op_def_registry
 
 import tf_flexops as fx
+from tests.descriptions import RAW_OPS
 from tests.helpers import ROOT, tool_output
 
-OPS = sorted(
-    {kernel.op for kernel in kernels.get_all_registered_kernels().kernel if "Flexops>" in kernel.op}
-    | {"KnnBruteforce"}
-)
-# Everything else, and so every neighbour list, stays on the device.
-IN_HOST_MEMORY = {
-    "Flexops>Knn": {"radius", "row_splits", "query_row_splits"},
-    "Flexops>Group": {"fill_value"},
-    "Flexops>CheckRowSplits": {"row_splits", "checked"},
-    "Flexops>Cumsum": {"row_splits"},
-    "Flexops>OneHot": {"depth", "on_value", "off_value"},
-    "Flexops>Resize": {"size", "scales", "offsets", "cubic_coeff"},
-    "Flexops>ResizeGrad": {"size", "scales", "offsets", "cubic_coeff", "images_shape"},
-    "Flexops>FarthestPointSample": {"num_samples", "row_splits"},
-    "Flexops>HighestScores": {"num_samples", "row_splits"},
-    "Flexops>Voxelize": {"voxel_size", "row_splits"},
-    "Flexops>VoxelMeans": {"num_voxels"},
-    "KnnBruteforce": {"timings"},
-}
 SOURCES = sorted(ROOT.glob("cc/kernels/*/*.cu"))
 
 
@@ -40,11 +22,7 @@ def gpu_kernels(op):
     return [kernel for kernel in registered if kernel.device_type == "GPU"]
 
 
-def test_the_ops_are_found():
-    assert "Flexops>FlexConv" in OPS
-
-
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", RAW_OPS)
 def test_each_type_has_one_gpu_kernel(op):
     allowed = {
         attr.name: list(attr.allowed_values.list.type) or [None]
@@ -61,10 +39,11 @@ def test_each_type_has_one_gpu_kernel(op):
         assert len(matching) == 1, chosen
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", RAW_OPS)
 def test_only_what_the_host_reads_is_in_host_memory(op):
+    """Everything else, and so every neighbour list, stays on the device."""
     found = {frozenset(kernel.host_memory_arg) for kernel in gpu_kernels(op)}
-    assert found == {frozenset(IN_HOST_MEMORY.get(op, ()))}
+    assert found == {frozenset(RAW_OPS[op].host_memory.split())}
 
 
 def test_the_cuda_runtime_is_linked_in_and_private():

@@ -3,39 +3,23 @@
 import json
 import resource
 import time
+from functools import partial
+from operator import attrgetter
 
-import numpy as np
 import tensorflow as tf
 
 import tf_flexops as fx
+from tests.descriptions import FUNCTIONS, RAW_OPS
+from tests.descriptions._examples import CAP, POINT
 from tf_flexops._library import raw_ops
 
-CAP = 8 * 10**9
-LARGEST = 2**31 - 1
-POINT, PIXEL = np.zeros((1, 3), np.float32), np.zeros((1, 1, 1, 1), np.float32)
-OUTPUT = rf"an output of shape .* needs \d+ bytes, and this process is limited to {CAP} "
-SCRATCH = rf"scratch space needs \d+ bytes beside .* limited to {CAP} "
-UNADDRESSABLE = "too large to address"
-
+_CALLABLES = [(attrgetter(name)(fx), function) for name, function in FUNCTIONS.items()]
+_CALLABLES += [(getattr(raw_ops, op.python_name), op) for op in RAW_OPS.values()]
 # Each request, and the message that refuses it.
 REQUESTS = {
-    "k": (lambda: fx.knn(POINT, LARGEST), OUTPUT),
-    "k, two outputs": (lambda: fx.knn(POINT, 11 * 10**8), "beside the call's other 4400000000,"),
-    "k, many points": (lambda: fx.knn(np.zeros((2**17, 3)), LARGEST), UNADDRESSABLE),
-    "k of the 2018 op": (lambda: fx.compat.user_ops.knn_bruteforce(POINT[None], LARGEST), OUTPUT),
-    "k of normals": (lambda: fx.estimate_normals(POINT, LARGEST), OUTPUT),
-    "k of interpolation": (lambda: fx.knn_interpolate(POINT, POINT, POINT, LARGEST), OUTPUT),
-    "k of density": (lambda: fx.inverse_density_sample(POINT, 1, seed=[0, 0], k=LARGEST), OUTPUT),
-    "farthest samples": (lambda: fx.farthest_point_sample(POINT, LARGEST), OUTPUT),
-    "density samples": (lambda: fx.inverse_density_sample(POINT, LARGEST, seed=[0, 0]), OUTPUT),
-    "depth": (lambda: fx.one_hot([0], LARGEST), OUTPUT),
-    "depth of 2^62": (lambda: fx.one_hot([0], 2**62), UNADDRESSABLE),
-    "size": (lambda: fx.resize(PIXEL, (10**9, 10**9)), UNADDRESSABLE),
-    "addressable size": (lambda: fx.resize(PIXEL, (10**5, 10**5)), OUTPUT),
-    "scales": (lambda: fx.resize(PIXEL, scales=(1e9, 1e9)), UNADDRESSABLE),
-    "scratch of a resize": (lambda: fx.resize(PIXEL > 0, (LARGEST, 1), method="nearest"), SCRATCH),
-    "scratch of voxels": (lambda: raw_ops.flexops_voxel_means(POINT[:, :0], [0], 2**28), SCRATCH),
-    "lists of width 0": (lambda: fx.flex_pool(POINT, tf.zeros((LARGEST, 0), tf.int32)), OUTPUT),
+    f"{description.name}-{label}": (partial(function, **arguments), message)
+    for function, description in _CALLABLES
+    for label, (arguments, message) in description.absurd.items()
 }
 
 

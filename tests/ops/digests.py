@@ -4,23 +4,25 @@ import hashlib
 import json
 import os
 import sys
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
 from tests.backends import present
-from tests.helpers import SIMD_LEVELS, normal, with_gradients
+from tests.helpers import SIMD_LEVELS, normal
 from tests.ops.cases import CASES
 
 
 def digest(name):
     rng = np.random.default_rng(0)
     # Large enough for several tasks in every kernel, and for a parallel inversion of the lists.
-    function, inputs = CASES[name](rng, 5000 if name == "knn-9d" else 40_000, "float32")
+    calls = CASES[name]
+    inputs = calls.inputs(rng, calls.case.large, "float32")
     for key in inputs.keys() & {"neighbors", "indices"}:
         inputs[key] = np.where(inputs[key] < 0, inputs[key], inputs[key] // 8)
-    results = with_gradients(function, inputs, normal(rng, function(**inputs).shape))
-    return [hashlib.sha256(x.numpy().tobytes()).hexdigest() for x in tf.nest.flatten(results)]
+    results = calls.results_and_gradients(inputs, partial(normal, rng))
+    return [hashlib.sha256(x.numpy().tobytes()).hexdigest() for x in results]
 
 
 def main(threads):

@@ -10,13 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tf_flexops as fx
 from tests import references
 from tests.helpers import assert_close, assert_same, normal, position_types, traced, with_gradients
-from tests.ops.cases import CASES
+from tests.ops.cases import CASES, DIFFERENTIABLE, output_and_inputs
 
-cases = pytest.mark.parametrize("name", CASES)
+cases = pytest.mark.parametrize("name", DIFFERENTIABLE)
 
 
 def prepare(name, rng):
-    function, inputs = CASES[name](rng, 7, "float64")
+    function, inputs = output_and_inputs(name, rng, 7, "float64")
     return function, inputs, rng.normal(size=function(**inputs).shape)
 
 
@@ -71,6 +71,13 @@ def test_sparse_upstream_gradient(device, rng, name):
     _, grads = with_gradients(lambda **x: tf.gather(function(**x), rows), inputs, output_grad[1:])
     for key, grad in grads.items():
         assert_array_equal(tf.convert_to_tensor(grad), expected[key], err_msg=key)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in DIFFERENTIABLE])
+def test_a_function_that_is_described_as_having_no_gradient_has_none(rng, name):
+    function, inputs = output_and_inputs(name, rng, 7, "float64")
+    _, grads = with_gradients(function, inputs, tf.ones_like(function(**inputs)))
+    assert set(grads.values()) == {None}
 
 
 def test_variables_get_gradients(device):

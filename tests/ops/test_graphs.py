@@ -3,40 +3,43 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from numpy.testing import assert_array_equal
 
 import tf_flexops as fx
-from tests.helpers import traced
-from tests.ops.cases import CASES
+from tests.helpers import assert_same, traced
+from tests.ops.cases import CASES, output_and_inputs, tensors_of, with_ragged_tensors
 
 cases = pytest.mark.parametrize("name", CASES)
 
 
 @cases
 def test_static_shapes_are_inferred(rng, name):
-    function, inputs = CASES[name](rng, 9, "float32")
-    shape = function(**inputs).shape
-    assert traced(function, inputs, "shape").output_shapes == shape
-    assert traced(function, inputs, "rank").output_shapes.rank == shape.rank
+    function, inputs = output_and_inputs(name, rng, 9, "float32")
+    shape = function(**inputs).shape.as_list()
+    if CASES[name].function.run_time_length:
+        shape[0] = None
+    assert traced(function, inputs, "shape").output_shapes.as_list() == shape
+    assert traced(function, inputs, "rank").output_shapes.rank == len(shape)
 
 
 @cases
 def test_one_graph_runs_on_any_size(device, rng, name):
-    function, inputs = CASES[name](rng, 9, "float32")
-    graph = traced(function, inputs, "rank")
+    calls = CASES[name]
+    graph = traced(calls.tensors, calls.inputs(rng, 9, "float32"), "rank")
     for n in (9, 70):
-        _, inputs = CASES[name](rng, n, "float32")
-        assert_array_equal(graph(tf.nest.map_structure(tf.constant, inputs)), function(**inputs))
+        inputs = calls.inputs(rng, n, "float32")
+        assert_same(graph(tf.nest.map_structure(tf.constant, inputs)), calls.tensors(**inputs))
 
 
 @cases
 def test_in_a_dataset(rng, name):
-    function, inputs = CASES[name](rng, 40, "float32")
+    """A ragged argument or result is an element of the dataset as it is."""
+    calls = CASES[name]
+    inputs = calls.inputs(rng, 40, "float32")
     with tf.device("/CPU:0"):
-        expected = function(**inputs)
-    dataset = tf.data.Dataset.from_tensors(inputs).repeat(4)
-    mapped = dataset.map(tf.autograph.experimental.do_not_convert(lambda x: function(**x)), 2)
-    assert_array_equal(list(mapped), [expected] * 4)
+        expected = calls.tensors(**inputs)
+    dataset = tf.data.Dataset.from_tensors(with_ragged_tensors(inputs)).repeat(4)
+    mapped = dataset.map(tf.autograph.experimental.do_not_convert(lambda x: calls.result(**x)), 2)
+    assert_same(tensors_of(list(mapped)), expected * 4)
 
 
 def test_channels_are_known_when_batch_and_size_are_not():

@@ -17,69 +17,12 @@ from tests.helpers import (
     conv_inputs,
     convolution,
     normal,
-    random_lists,
     traced,
     with_gradients,
 )
-from tests.ops.cases import CASES
+from tests.ops.cases import CASES, DIFFERENTIABLE, NATIVE, TYPICAL, output_and_inputs, slow_except
 
-old = fx.compat.user_ops
-
-
-def _voxels(rng, n, dtype):
-    def means(**inputs):
-        voxels = fx.voxel_downsample(**inputs, voxel_size=4)
-        return tf.concat([voxels.points, voxels.features], -1)
-
-    return means, {"points": normal(rng, (n, 2), dtype), "features": normal(rng, (n, 3), dtype)}
-
-
-def _compat(rng, n, dtype, function, names):
-    shapes = {"features": (2, 2, n), "position": (2, 3, n), "theta": (3, 2, 4), "bias": (2, 4)}
-    inputs = {name: normal(rng, shape, dtype) for name, shape in shapes.items()}
-    inputs["neighborhood"] = random_lists(rng, (2, 4, n), n)
-    return function, {name: inputs[name] for name in names}
-
-
-def _filter_decode(rng, n, dtype):
-    return partial(fx.filter_decode, layout="HWIO"), {"x": normal(rng, (n, 2, 1, 3), dtype)}
-
-
-_compat_conv = partial(_compat, names=["features", "position", "neighborhood", "theta", "bias"])
-ALL = CASES | {
-    "voxel_downsample": _voxels,
-    "filter_decode": _filter_decode,
-    "compat-conv": partial(_compat_conv, function=old.flex_convolution),
-    "compat-transpose": partial(_compat_conv, function=old.flex_convolution_transpose),
-    "compat-pool": partial(
-        _compat, function=lambda **x: old.flex_pooling(**x)[0], names=["features", "neighborhood"]
-    ),
-    "compat-knn": partial(
-        _compat, function=lambda position: old.knn_bruteforce(position, 3)[1], names=["position"]
-    ),
-}
-# Those whose gradient is an op of its own, with a gradient of its own.
-NATIVE = ["knn-radius", "flex_conv-strided-normalized", "flex_pool-max", "knn_interpolate"]
-ONE_FOR_EACH_OP = [
-    *NATIVE,
-    "flex_conv_transpose-batch-2d",
-    "global_pool-mean-packed",
-    "group-batch",
-    "chamfer_distance-packed",
-    "cumsum-packed",
-    "one_hot",
-    "filter_encode",
-    "resize",
-    "voxel_downsample",
-    "compat-knn",
-]
 CLOUDS = {"points", "queries", "positions", "query_positions", "position", "a", "b"}
-
-
-def cases(quick=ALL):
-    """Every case. Building graphs takes long, so all but `quick` are marked as slow."""
-    marked = [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in ALL]
-    return pytest.mark.parametrize("name", marked)
 
 
 def floats(inputs):
@@ -92,7 +35,7 @@ def tensors(inputs):
 
 def prepare(name, rng, holes=True, n=7, dtype="float64"):
     """Returns a function with finite results, its inputs, and a direction for the float ones."""
-    function, inputs = ALL[name](rng, n, dtype)
+    function, inputs = output_and_inputs(name, rng, n, dtype)
     for key in sorted(inputs.keys() & CLOUDS) if holes else ():
         points = inputs[key].swapaxes(1, 2) if key == "position" else inputs[key]
         points[..., 1, :] = np.nan
@@ -104,7 +47,7 @@ def prepare(name, rng, holes=True, n=7, dtype="float64"):
         return tf.where(tf.math.is_finite(output), output, 0) if padded else output
 
     padded = not np.isfinite(cast(function(**inputs), "float64")).all()
-    assert not padded or name.split("-")[0] in ("knn", "pack") or name == "compat-knn"
+    assert not padded or CASES[name].function.non_finite_output
     direction = {key: normal(rng, x.shape, x.dtype) for key, x in floats(inputs).items()}
     return finite, inputs, direction
 
@@ -153,7 +96,7 @@ def assert_nests_close(actual, expected):
         assert_close(left, np.asarray(right), "float64")
 
 
-@cases()
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
 @pytest.mark.parametrize("holes", [False, True], ids=["whole", "holes"])
 def test_second_derivatives(rng, name, holes):
     function, inputs, direction = prepare(name, rng, holes)
@@ -166,7 +109,7 @@ def test_on_every_backend(backend, rng, name):
     check_against_central_differences(curved(function), inputs, direction)
 
 
-@pytest.mark.parametrize("name", ONE_FOR_EACH_OP)
+@pytest.mark.parametrize("name", TYPICAL)
 def test_third_derivatives(rng, name):
     function, inputs, direction = prepare(name, rng)
     other = {key: rng.normal(size=x.shape) for key, x in direction.items()}
@@ -182,12 +125,12 @@ def check_in_a_graph(name, rng, knowing):
     assert_nests_close(traced(step, inputs, knowing)(tensors(inputs)), step(**inputs))
 
 
-@cases(ONE_FOR_EACH_OP)
+@slow_except(TYPICAL)
 def test_in_a_graph_that_knows_no_shapes(rng, name):
     check_in_a_graph(name, rng, "nothing")
 
 
-@cases(NATIVE)
+@slow_except(NATIVE)
 def test_in_a_graph_that_knows_the_shapes(rng, name):
     check_in_a_graph(name, rng, "shape")
 
@@ -201,7 +144,7 @@ def test_each_input_alone(rng, name):
         assert_nests_close(gradient(loss, inputs, [key])[key], expected)
 
 
-@cases(NATIVE[:1])
+@slow_except(["knn-radius"])
 def test_forward_over_backward(rng, name):
     function, inputs, direction = prepare(name, rng)
     inputs = tensors(inputs)
@@ -242,7 +185,9 @@ def second_pass(function, inputs, output_grad, direction):
 
 @pytest.mark.parametrize("name", NATIVE)
 def test_one_thread_gives_the_bits_of_many(rng, name):
-    function, inputs, direction = prepare(name, rng, n=30_000, dtype="float32")
+    function, inputs, direction = prepare(
+        name, rng, n=min(30_000, CASES[name].case.large), dtype="float32"
+    )
     arguments = inputs, normal(rng, function(**inputs).shape), direction
     step = tf.autograph.experimental.do_not_convert(partial(second_pass, function))
     mapped, results = tf.data.Dataset.from_tensors(arguments).map(step), []
@@ -358,7 +303,7 @@ def jacobian_by_rows(tape, output, sources):
     )
 
 
-@cases(ONE_FOR_EACH_OP)
+@slow_except(TYPICAL)
 def test_jacobian(rng, name):
     function, inputs, _ = prepare(name, rng)
     inputs = tensors(inputs)
@@ -372,7 +317,7 @@ def test_jacobian(rng, name):
         assert_nests_close(actual, expected)
 
 
-@cases(NATIVE[1:3])
+@slow_except(["flex_conv-strided-normalized", "flex_pool-max"])
 def test_batch_jacobian_of_the_gradient(rng, name):
     function, inputs, _ = prepare(name, rng, n=6)
     inputs = tensors(inputs)
@@ -388,15 +333,21 @@ def test_batch_jacobian_of_the_gradient(rng, name):
         assert_nests_close(tape.batch_jacobian(output, pair, experimental_use_pfor=pfor), expected)
 
 
+def nudged(values):
+    """Others that give a result of the same length, which a stack needs."""
+    return values * (1 + 1e-6)
+
+
 def stacked(nests):
     return tf.nest.map_structure(lambda *parts: np.stack(parts), *nests)
 
 
-@cases(ONE_FOR_EACH_OP)
+@slow_except(TYPICAL)
 def test_vectorized_map_of_results_and_gradients(rng, name):
     function, inputs, _ = prepare(name, rng)
-    # Each item has its own lists too, but a stack needs the same number of voxels.
-    other = prepare(name, rng)[1] | ({"points": inputs["points"] / 2} if "voxel" in name else {})
+    other = prepare(name, rng)[1]  # with its own lists too
+    if CASES[name].function.run_time_length:
+        other = inputs | {key: nudged(x) for key, x in floats(inputs).items()}
 
     def step(inputs):
         return function(**inputs), gradient(curved(function), inputs)
@@ -406,12 +357,13 @@ def test_vectorized_map_of_results_and_gradients(rng, name):
     assert_nests_close(actual, stacked([step(inputs), step(other)]))
 
 
-@cases(["flex_conv"])
+@slow_except(["flex_conv"])
 def test_gradient_through_vectorized_map(rng, name):
     """Only one input is mapped over."""
     function, inputs, _ = prepare(name, rng)
     key = next(iter(floats(inputs)))
-    inputs[key] = np.stack([inputs[key], inputs[key] / 2])
+    other = nudged(inputs[key]) if CASES[name].function.run_time_length else inputs[key] / 2
+    inputs[key] = np.stack([inputs[key], other])
 
     def loss(apply, **inputs):
         one = tf.autograph.experimental.do_not_convert(lambda x: function(**inputs | {key: x}))

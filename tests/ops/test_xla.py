@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 import tf_flexops as fx
+from tests.descriptions import RAW_OPS
 from tests.helpers import (
     FEATURE_TYPES,
     assert_same,
@@ -21,7 +22,14 @@ from tests.helpers import (
     run_python,
     with_gradients,
 )
-from tests.ops.cases import CASES
+from tests.ops.cases import (
+    CASES,
+    DIFFERENTIABLE,
+    NATIVE,
+    output_and_inputs,
+    slow_except,
+)
+from tests.ops.examples import OP_OF, arrays, call
 from tests.xla_helpers import (
     SPLITS,
     assert_agree,
@@ -35,6 +43,7 @@ from tests.xla_helpers import (
 from tf_flexops._library import raw_ops
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+COMPILABLE = [name for name in CASES if not CASES[name].function.xla_refusal]
 
 
 @pytest.fixture
@@ -49,17 +58,42 @@ def test_every_op_is_known_to_xla():
         device: {kernel.op for kernel in ours if kernel.device_type == device}
         for device in ("CPU", "XLA_CPU_JIT", "XLA_GPU_JIT")
     }
-    assert ops["CPU"] == ops["XLA_CPU_JIT"] == ops["XLA_GPU_JIT"] > {"KnnBruteforce"}
+    assert ops["CPU"] == set(RAW_OPS)
+    # One that XLA cannot compile is known to it too, so as to say why.
+    assert ops["CPU"] == ops["XLA_CPU_JIT"] == ops["XLA_GPU_JIT"]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", OP_OF)
+def test_a_raw_op_gives_the_same_bits_or_is_refused(name):
+    op = OP_OF[name]
+    jitted, inputs = jit(lambda inputs: call(name, **inputs)), tensors(arrays(name))
+    if op.xla_refusal:
+        with pytest.raises(tf.errors.UnimplementedError, match=op.xla_refusal):
+            jitted(inputs)
+    else:
+        assert_same(jitted(inputs), call(name))
+        assert custom_calls(jitted, inputs) == [op.name]
+
+
+@pytest.mark.parametrize("name", COMPILABLE)
 def test_results_and_gradients_agree(rng, name):
-    function, inputs = CASES[name](rng, 9, "float32")
-    output_grad = normal(rng, function(**inputs).shape)
-    step, arguments = partial(with_gradients, function), tensors((inputs, output_grad))
-    jitted = jit(step)
+    calls = CASES[name]
+    inputs = calls.inputs(rng, 9, "float32")
+    output_grad = normal(rng, calls.output(**inputs).shape)
+
+    def step(inputs, output_grad):
+        return calls.results_and_gradients(inputs, lambda _: output_grad)
+
+    jitted, arguments = jit(step), tensors((inputs, output_grad))
     assert_agree(jitted(*arguments), step(*arguments))
-    assert custom_calls(jitted, *arguments) or name == "pack"
+    assert bool(custom_calls(jitted, *arguments)) == calls.function.calls_library
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in COMPILABLE])
+def test_a_function_that_cannot_be_compiled_says_why(rng, name):
+    calls = CASES[name]
+    with pytest.raises(tf.errors.UnimplementedError, match=calls.function.xla_refusal):
+        jit(calls.tensors)(**tensors(calls.inputs(rng, 9, "float32")))
 
 
 @pytest.mark.parametrize("dtype", FEATURE_TYPES)
@@ -350,9 +384,9 @@ def test_a_saved_model_in_a_process_that_loads_the_library_late(rng, tmp_path):
         assert_agree(tensors(list(outputs.values())), expected)
 
 
-@pytest.mark.parametrize("name", ["knn", "flex_conv", "flex_pool-max", "knn_interpolate", "resize"])
+@slow_except([*NATIVE, "resize"], [name for name in DIFFERENTIABLE if name in COMPILABLE])
 def test_second_derivatives_agree(rng, name):
-    function, inputs = CASES[name](rng, 9, "float64")
+    function, inputs = output_and_inputs(name, rng, 9, "float64")
     output_grad = rng.normal(size=function(**inputs).shape)
 
     def penalty(**x):

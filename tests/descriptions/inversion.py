@@ -1,0 +1,44 @@
+"""Turning neighbour lists around, which the gradients need."""
+
+from tests.descriptions._examples import (
+    DENSE_LISTS,
+    POINTS,
+    RAGGED_LISTS,
+)
+from tests.descriptions._recipes import drawn_lists
+from tests.descriptions._schema import Example, RawOp
+from tests.fuzz.draws import FEATURE_TYPES
+
+
+def _draw_invert_neighbors(draw):
+    form, batch, (n, m) = draw.pick("dense", "ragged", "slots"), draw.batch(), draw.sizes(2)
+    draw.afford(*batch, n, 8)
+    inputs = drawn_lists(draw, batch, m, n, form == "ragged")
+    if form == "slots" and draw.chance(0.3):
+        inputs["neighbors"] = draw.indices((*batch, m), n)
+    inputs["points"] = draw.values((*batch, n, draw.pick(0, 1)), draw.pick(*FEATURE_TYPES))
+    return inputs, {"ragged": form == "ragged", "by_slot": form == "slots"}
+
+
+_DENSE = {"points": POINTS} | DENSE_LISTS
+_FREE_AXES = "points:1 points:2 neighbors:1 neighbors:2"
+
+DESCRIPTIONS = [
+    RawOp(
+        "Flexops>InvertNeighbors",
+        inputs="points:T neighbors:int32 neighbor_splits:int64",
+        outputs="inverse:int32 inverse_splits:int64",
+        attributes="ragged=False by_slot=False T",
+        draw=_draw_invert_neighbors,
+        examples={
+            "": Example(_DENSE, free_axes=_FREE_AXES),
+            "by_slot": Example(_DENSE, {"by_slot": True}, free_axes=_FREE_AXES),
+            "ragged": Example(
+                {"points": POINTS} | RAGGED_LISTS,
+                {"ragged": True},
+                free_axes="points:1 points:2 neighbors:0 neighbor_splits:1",
+                refusals=[({"by_slot": True}, "by_slot needs dense lists")],
+            ),
+        },
+    ),
+]
