@@ -2,6 +2,7 @@
 #include "tests/gpu/geometry_trial.h"
 #include "tests/gpu/knn_trial.h"
 #include "tests/gpu/list_trial.h"
+#include "tests/gpu/radius_trial.h"
 
 namespace flexops {
 namespace {
@@ -38,6 +39,12 @@ const Cases cases({
     {"large_knn_equal_points", [] { CheckSearch(std::vector<float>(3 * 200'000, 1), 3, 16); }},
     {"large_knn_features", [] { CheckSearch(Uniform<float>(32 * 1024 * 64), 64, 20, 32); }},
     {"large_knn_batch", [] { CheckSearch(Uniform<float>(70'000 * 10 * 3), 3, 4, 70'000); }},
+    {"large_radius", [] { CheckRadius<float>({Uniform<float>(3'000'000), 3, 0}, {0.02f}); }},
+    {"large_radius_long_rows",
+     [] {
+       CheckRadius<double>({Uniform<double>(3 * 300'000), 3, 0, 1, Uniform<double>(3 * 5)}, {0.8});
+     }},
+    {"large_radius_refusal", [] { CheckRefusal(1'000'000, 1'000'000, 10'000'000'000); }},
     {"large_lists", [] { CheckRandom<float, float>({2, 30'000, 20'000, 16}, {3, 64, 64}); }},
     {"large_lists_float16",
      [] { CheckRandom<Float16, float>({1, 9'000, 9'000, 16}, {3, 64, 64}); }},

@@ -9,13 +9,6 @@ void Check(std::vector<T> points, int64_t dims, int64_t k) {
   CheckKnn<T>({std::move(points), dims, k});
 }
 
-template <typename T>
-std::vector<T> Lattice(int64_t count, int side) {
-  std::vector<T> values = Uniform<T>(count, -side / 2.0, side / 2.0);
-  for (T& value : values) value = std::round(value);  // gives -0 too
-  return values;
-}
-
 // Either side of a leaf, a block and a level of the tree.
 template <typename T>
 void Sizes() {
@@ -125,10 +118,6 @@ void LargeClouds() {
     CheckKnn(problem);
   }
   CheckKnn<float>({Uniform<float>(3 * 2500), 3, 2049, 1, Uniform<float>(3 * 40)});
-}
-
-std::function<void()> Both(void (*in_float)(), void (*in_double)()) {
-  return [=] { in_float(), in_double(); };
 }
 
 const Cases cases({

@@ -67,8 +67,13 @@ def test_a_card_that_cannot_run_the_kernels_gets_the_ways_out(cause, advice):
 def test_kernels_use_no_floating_point_atomics():
     files = list(ROOT.glob("cc/kernels/*/*.cu*"))
     assert {path.suffix for path in files} == {".cu", ".cuh"}
-    used = re.findall(r"(atomic\w+)\s*\(", "".join(path.read_text() for path in files))
-    assert set(used) <= {"atomicCAS", "atomicMin"}  # CUDA has these for integers only
+    source = "".join(path.read_text() for path in files)
+    # The kernels compile against the emulator, which declares atomics for integers alone.
+    header = (ROOT / "tests/gpu/emulator/include/cuda_runtime.h").read_text()
+    declared = re.findall(r"(atomic\w+)\(([\w ]+)\* at", header)
+    assert {kind for _, kind in declared} <= {"int", "unsigned", "unsigned long long"}
+    assert set(re.findall(r"(atomic\w+)\s*\(", source)) <= {name for name, _ in declared}
+    assert not re.search(r'"(atom|red)\.', source)  # the same in assembly
 
 
 def test_every_functor_is_compared_and_timed():

@@ -125,6 +125,15 @@ inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemc
   return cudaSuccess;
 }
 
+inline cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return stream == emulator::TheStream() ? cudaSuccess : cudaErrorInvalidResourceHandle;
+}
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                                   cudaStream_t stream) {
+  cudaMemcpy(to, from, bytes, kind);
+  return cudaStreamSynchronize(stream);
+}
+
 inline void __syncthreads() { emulator::SyncBlock(); }
 
 inline unsigned __ballot_sync(unsigned mask, bool predicate) {
@@ -188,6 +197,12 @@ inline int atomicCAS(int* at, int expected, int value) {
 }
 inline int atomicMin(int* at, int value) {
   return std::exchange(*at, int{value < *at ? value : *at});
+}
+inline int atomicMax(int* at, int value) {
+  return std::exchange(*at, int{value > *at ? value : *at});
+}
+inline unsigned long long atomicAdd(unsigned long long* at, unsigned long long value) {
+  return std::exchange(*at, *at + value);
 }
 
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return __uint128_t{a} * b >> 64; }

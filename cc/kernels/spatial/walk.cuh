@@ -1,18 +1,33 @@
 // The tree search: one warp for each leaf of sorted queries, with one query in each lane.
-#ifndef CC_KERNELS_KNN_WALK_CUH_
-#define CC_KERNELS_KNN_WALK_CUH_
+//
+// A search says what to do with the points found. It has these members:
+//
+//   static constexpr int kResidentBlocks
+//     How many blocks a multiprocessor must have room for.
+//   Collector Start(const Query& query) const
+//   void Finish(Collector& collector, const Query& query) const
+//     Every lane calls these, before and after its walk.
+//
+// Its collector has these:
+//
+//   Candidate<T> worst() const
+//     Only points that rank before this are wanted.
+//   void Take(uint32_t close, At at)
+//     Bit i of `close` says that point i of a leaf is real and no farther than worst(), and at(i)
+//     gives it as a Candidate.
+#ifndef CC_KERNELS_SPATIAL_WALK_CUH_
+#define CC_KERNELS_SPATIAL_WALK_CUH_
 
-#include "cc/kernels/knn/best.cuh"
 #include "cc/kernels/spatial/forest.cuh"
 
 namespace flexops {
 
 // kFewAxes is for up to three dimensions, where the query stays in registers.
-template <typename T, int kSlots, bool kFewAxes>
+template <typename T, typename Collector, bool kFewAxes>
 class Walker {
  public:
   FLEXOPS_DEVICE Walker(const Forest<T>& forest, int64_t cloud, const Quad<T>* query, bool active,
-                        Best<T, kSlots>& best)
+                        Collector& collector)
       : forest_(forest),
         shape_(forest.Shape(cloud)),
         begin_(forest.leaves.clouds.Begin(cloud)),
@@ -20,7 +35,7 @@ class Walker {
         query_(query),
         first_axes_(*query),
         active_(active),
-        best_(best) {}
+        collector_(collector) {}
 
   // The leaf in which a point would be sorted.
   FLEXOPS_DEVICE int HomeOf(const Quad<T>* point) const {
@@ -85,7 +100,7 @@ class Walker {
   }
 
   FLEXOPS_DEVICE bool Wants(Candidate<T> nearest) const {
-    return active_ && nearest < best_.worst();
+    return active_ && nearest < collector_.worst();
   }
 
   // Moves `first` down to a leaf, by the lanes' vote. False if no lane wants any.
@@ -110,15 +125,15 @@ class Walker {
   FLEXOPS_DEVICE void ScanLeaf(int leaf) {
     const int64_t first = begin_ + leaf * kWarp;
     const int count = Min<int>(size_ - leaf * kWarp, kWarp);
-    const T limit = active_ ? best_.worst().squared : -1;
+    const T limit = active_ ? collector_.worst().squared : -1;
     uint32_t close = 0;
 #pragma unroll 4
     for (int i = 0; i < count; ++i) close |= uint32_t{SquaredToPoint(first + i) <= limit} << i;
-    // Each lane then inserts only its own candidates, in step with the others.
-    for (; close != 0; close &= close - 1) {
-      const int64_t position = first + __ffs(close) - 1;
-      best_.Offer({SquaredToPoint(position), forest_.Index(position)});
-    }
+    const int lane = threadIdx.x % kWarp;
+    close &= __ballot_sync(kWholeWarp, lane < count && forest_.keys[first + lane].real());
+    collector_.Take(close, [&](int i) {
+      return Candidate<T>{SquaredToPoint(first + i), forest_.keys[first + i].index};
+    });
   }
 
   const Forest<T>& forest_;
@@ -128,17 +143,43 @@ class Walker {
   const Quad<T>* query_;
   Quad<T> first_axes_;
   bool active_;
-  Best<T, kSlots>& best_;
+  Collector& collector_;
 };
 
-constexpr int kWalkWarps = 4, kWalkThreads = kWalkWarps * kWarp;  // in a block
-// As many as leave room for the list of the best in registers.
-template <typename T, int kSlots>
-constexpr int kWalkResidentBlocks = (kSlots > 16 ? 3 : 4) / (sizeof(T) / 4);
+// One lane's query.
+struct Query {
+  bool present;    // false in the lanes after a cloud's last query
+  bool active;     // it is present and finite
+  int64_t row;     // in the whole batch
+  int32_t index;   // as the ops return it
+  int64_t points;  // in the cloud that it searches
+};
 
-template <typename T, int kSlots, bool kFewAxes>
-__global__ void __launch_bounds__(kWalkThreads, kWalkResidentBlocks<T, kSlots>)
-    WalkKernel(Forest<T> points, Forest<T> queries, Results<T> results) {
+// The points' trees, and the queries in Morton order.
+template <typename T>
+struct SortedSearch {
+  Forest<T> points, queries;
+  bool self_query;
+};
+
+template <typename T>
+Status SortForSearch(const Gpu& gpu, const Clouds<T>& points, const Clouds<T>& queries,
+                     bool self_query, int64_t dims, SortedSearch<T>& sorted) {
+  sorted = {{}, {}, self_query};
+  FLEXOPS_RETURN_IF_ERROR(SortClouds(gpu, points, dims, sorted.points));
+  FLEXOPS_RETURN_IF_ERROR(BoundNodes(gpu, points.LargestSize(), sorted.points));
+  if (!self_query) return SortClouds(gpu, queries, dims, sorted.queries);
+  sorted.queries = sorted.points;
+  return {};
+}
+
+constexpr int kWalkWarps = 4, kWalkThreads = kWalkWarps * kWarp;  // in a block
+
+template <typename T, typename Search, bool kFewAxes>
+__global__ void __launch_bounds__(kWalkThreads, Search::kResidentBlocks)
+    WalkKernel(const __grid_constant__ SortedSearch<T> sorted,
+               const __grid_constant__ Search search) {
+  const Forest<T>&points = sorted.points, &queries = sorted.queries;
   const int lane = threadIdx.x % kWarp;
   for (int64_t slot = int64_t{blockIdx.x} * kWalkWarps + threadIdx.x / kWarp;
        slot < queries.leaves.slots; slot += int64_t{gridDim.x} * kWalkWarps) {
@@ -146,38 +187,29 @@ __global__ void __launch_bounds__(kWalkThreads, kWalkResidentBlocks<T, kSlots>)
     if (leaf.count == 0) continue;
     const Clouds<T>& clouds = queries.leaves.clouds;
     const int64_t position = leaf.begin + Min(lane, leaf.count - 1);
-    const int64_t size = points.leaves.clouds.Size(leaf.cloud);
     const PointKey key = queries.keys[position];
-    const bool active = lane < leaf.count && key.real();
-    const ResultRow<T> row(results, lane < leaf.count,
-                           clouds.Begin(leaf.cloud) - clouds.FirstIndex(leaf.cloud) + key.index);
-    Best<T, kSlots> best(row, results.squared_radius, size);
-    if (size > 0 && queries.keys[leaf.begin].real()) {
-      Walker<T, kSlots, kFewAxes> walker(points, leaf.cloud,
-                                         queries.points + position * queries.quads, active, best);
-      walker.Walk(results.self_query ? leaf.number
-                                     : walker.HomeOf(queries.points + leaf.begin * queries.quads));
+    const Query query = {lane < leaf.count, lane < leaf.count && key.real(),
+                         clouds.Begin(leaf.cloud) - clouds.FirstIndex(leaf.cloud) + key.index,
+                         key.index, points.leaves.clouds.Size(leaf.cloud)};
+    auto collector = search.Start(query);
+    if (query.points > 0 && queries.keys[leaf.begin].real()) {
+      Walker<T, decltype(collector), kFewAxes> walker(
+          points, leaf.cloud, queries.points + position * queries.quads, query.active, collector);
+      walker.Walk(sorted.self_query ? leaf.number
+                                    : walker.HomeOf(queries.points + leaf.begin * queries.quads));
     }
-    best.Finish(row);
-    if (active && results.self_query) row.PutFirst(key.index);
+    search.Finish(collector, query);
   }
 }
 
-template <typename T>
-Status SearchTrees(const Gpu& gpu, const KnnArgs<T>& args, const Results<T>& results) {
-  Forest<T> points = {};
-  FLEXOPS_RETURN_IF_ERROR(SortClouds(gpu, args.points, args.dims, points));
-  FLEXOPS_RETURN_IF_ERROR(BoundNodes(gpu, args.points.LargestSize(), points));
-  Forest<T> queries = points;
-  if (!args.self_query) FLEXOPS_RETURN_IF_ERROR(SortClouds(gpu, args.queries, args.dims, queries));
-  return WithSlots(args.k, [&](auto slots) {
-    constexpr int kSlots = decltype(slots)::value;
-    return Launch(gpu, args.dims <= 3 ? WalkKernel<T, kSlots, true> : WalkKernel<T, kSlots, false>,
-                  {CeilDiv(queries.leaves.slots, kWalkWarps), kWalkThreads}, points, queries,
-                  results);
-  });
+template <typename T, typename Search>
+Status WalkTrees(const Gpu& gpu, const SortedSearch<T>& sorted, const Search& search) {
+  const auto kernel =
+      sorted.points.dims <= 3 ? WalkKernel<T, Search, true> : WalkKernel<T, Search, false>;
+  return Launch(gpu, kernel, {CeilDiv(sorted.queries.leaves.slots, kWalkWarps), kWalkThreads},
+                sorted, search);
 }
 
 }  // namespace flexops
 
-#endif  // CC_KERNELS_KNN_WALK_CUH_
+#endif  // CC_KERNELS_SPATIAL_WALK_CUH_
