@@ -1,6 +1,7 @@
 // Sampling, voxels, interpolation and normals.
 #include "benchmarks/gpu/bench.h"
 #include "cc/kernels/interpolate/interpolate.h"
+#include "cc/kernels/knn/knn.h"
 #include "cc/kernels/normals/normals.h"
 #include "cc/kernels/sample/sample.h"
 #include "cc/kernels/voxel/voxel.h"

@@ -33,10 +33,11 @@ struct Graph {
     return longest + 1;
   }
 
-  // Every entry as a list of its own.
+  // Every entry as a list of its own. Ragged lists must be one cloud's.
   Graph Slots() const {
     Graph slots = *this;
-    slots.shape.rows *= shape.width;
+    slots.shape.rows = shape.ragged ? shape.size : shape.rows * shape.width;
+    slots.shape.ragged = false;
     slots.shape.width = 1;
     return slots;
   }
@@ -244,6 +245,7 @@ void CheckAll(Trial& trial, const Graph& graph, ConvSizes sizes, bool holes = fa
   CheckPooling<T>(trial, inverse, Inverse(trial, inverse), sizes.channels, holes);
   CheckGroup<uint32_t>(trial, graph, sizes.channels);
   CheckKnnGrad<P>(trial, graph, sizes.dims);
+  if (graph.shape.batch == 1) CheckKnnGrad<P>(trial, inverse, sizes.dims);
 }
 
 template <typename T, typename P>
