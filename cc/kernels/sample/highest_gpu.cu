@@ -1,6 +1,7 @@
 // Sorts the batch by score and then, stably, by cloud, and takes the first points of each cloud.
 #include "cc/kernels/common/sort.cuh"
 #include "cc/kernels/sample/samples.cuh"
+#include "cc/kernels/spatial/morton.cuh"
 #include "cc/kernels/spatial/runs.cuh"
 
 namespace flexops {
