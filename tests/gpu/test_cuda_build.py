@@ -59,9 +59,11 @@ def test_the_cuda_runtime_is_linked_in_and_private():
 def test_kernels_do_not_allocate_copy_or_wait(source):
     calls = re.findall(r" U (cuda\w+)", tool_output("nm", built(source, ".pic.o")))
     assert "cudaLaunchKernel" in calls
-    if source.name == "sort_gpu.cu":  # CUB's radix sort can copy within the device
-        calls = [name for name in calls if name != "cudaMemcpyAsync"]
-    assert [name for name in calls if re.search("Malloc|Free|Memcpy|Synchronize", name)] == []
+    allowed = {
+        "sort_gpu.cu": {"cudaMemcpyAsync"},  # CUB's radix sort can copy within the device
+        "radius_gpu.cu": {"cudaMemcpyAsync", "cudaStreamSynchronize"},  # for its result's size
+    }.get(source.name, set())
+    assert {name for name in calls if re.search("Malloc|Free|Memcpy|Synchronize", name)} <= allowed
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@
 
 namespace flexops {
 
-// Functors only enqueue work on the stream; they never wait for it.
+// Functors only enqueue work on the stream; they do not wait for it unless their contract says so.
 struct Gpu {
   template <typename T>
   T* Allocate(int64_t rows, int64_t columns = 1) const {

@@ -4,7 +4,10 @@ package(default_visibility = ["//visibility:public"])
 
 kernel(
     name = "radius",
-    hdrs = ["radius.h"],
+    hdrs = [
+        "radius.h",
+        "//cc/kernels/cumsum:cumsum.h",
+    ],
     cpu_srcs = glob([
         "*_cpu.cc",
         "*_simd.h",
