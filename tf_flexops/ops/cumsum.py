@@ -23,20 +23,28 @@ def cumsum(
     reverse: bool = False,
     row_splits: TensorLike | None = None,
 ) -> tf.Tensor | tf.RaggedTensor:
-    """Sums along an axis. Floats are summed in float64, and integers wrap around.
+    """Computes running sums along an axis, which may restart for each cloud.
 
-    >>> cumsum([1, 2, 3, 4, 5], row_splits=[0, 3, 5]).numpy().tolist()
-    [1, 3, 6, 4, 9]
+    Floats are summed in float64 and rounded only when they are stored. Integers wrap around.
 
     Args:
-        x: of rank 1 or more; any float type, int32 or int64.
-        axis: along which to sum; a negative one counts from the end.
-        exclusive: leaves each value out of its own sum.
-        reverse: sums from the end.
-        row_splits: `[B + 1]`, to restart the sum at each split along `axis`.
+        x: Of rank 1 or more, and of any float type, int32 or int64. It may be a `tf.RaggedTensor`
+            `[B, None, ...]`.
+        axis: The axis along which to sum. A negative one counts from the end. For a ragged `x`,
+            both 0 and 1 sum along each of its rows, and later axes are counted as in `x`.
+        exclusive: Whether to leave each value out of its own sum.
+        reverse: Whether to sum from the end.
+        row_splits: `[B + 1]`, from 0 to the length of `axis`. The sum restarts at each split.
 
     Returns:
-        The shape and type of `x`. Differentiable.
+        The sums, in the shape and type of `x`, and ragged if it is. They are differentiable.
+
+    Example:
+
+    >>> fx.cumsum([1, 2, 3, 4, 5], row_splits=[0, 3, 5]).numpy().tolist()
+    [1, 3, 6, 4, 9]
+    >>> fx.cumsum(tf.ragged.constant([[1, 2, 3], [4, 5]])).to_list()
+    [[1, 3, 6], [4, 9]]
     """
     axis = check_axis(axis)
     flags = {

@@ -22,21 +22,26 @@ def chamfer_distance(
     a_row_splits: TensorLike | None = None,
     b_row_splits: TensorLike | None = None,
 ) -> tf.Tensor:
-    """The mean squared distance from `a` to the nearest of `b`, plus that from `b` to `a`.
+    """Measures how far apart two clouds are.
 
-    Points that are not finite are left out, and the result is 0 if either cloud is empty.
-
-    >>> float(chamfer_distance([[0.0], [2.0]], [[3.0]]))
-    6.0
+    It is the mean squared distance from each point of `a` to the nearest point of `b`, plus the
+    same mean from `b` to `a`. Points with a NaN or infinite coordinate are left out, and the
+    result is 0 if either cloud is empty.
 
     Args:
-        a: `[N, D]` or `[B, N, D]`, float32 or float64.
-        b: `[M, D]` or `[B, M, D]`.
-        a_row_splits: `[B + 1]`, for packed clouds.
-        b_row_splits: the same for `b`.
+        a: float32 or float64. One cloud `[N, D]`, a batch `[B, N, D]`, or clouds of unequal sizes
+            as a `tf.RaggedTensor` `[B, None, D]`.
+        b: `[M, D]`, `[B, M, D]` or ragged, like `a`.
+        a_row_splits: `[B + 1]`, if `a` is several clouds packed into `[N, D]`.
+        b_row_splits: `[B + 1]`, the same for `b`.
 
     Returns:
-        A scalar for one pair of clouds, else `[B]`. Differentiable in both.
+        A scalar for one pair of clouds, and otherwise `[B]`. It is differentiable in both clouds.
+
+    Example:
+
+    >>> float(fx.chamfer_distance([[0.0], [2.0]], [[3.0]]))  # (9 + 1) / 2 + 1
+    6.0
     """
     pair = as_cloud_pair(
         a=a, b=required("b", b), a_row_splits=a_row_splits, b_row_splits=b_row_splits
@@ -63,19 +68,22 @@ def _mean_squared_distance(
 def estimate_normals(
     points: TensorLike, k: int = 16, *, row_splits: TensorLike | None = None
 ) -> tf.Tensor:
-    """Fits a plane to each point's `k` nearest, itself included.
-
-    >>> estimate_normals([[0.0, 0, 5], [1, 0, 5], [0, 1, 5]]).numpy()[0].tolist()
-    [0.0, 0.0, 1.0]
+    """Estimates the surface normal at each point, by fitting a plane to its nearest points.
 
     Args:
-        points: `[N, 3]` or `[B, N, 3]`, float32 or float64.
-        k: the number of neighbours.
-        row_splits: `[B + 1]`, for packed `[P, 3]` clouds.
+        points: float32 or float64. One cloud `[N, 3]`, a batch `[B, N, 3]`, or clouds of unequal
+            sizes as a `tf.RaggedTensor` `[B, None, 3]`.
+        k: The number of points that each plane is fitted to, including the point itself.
+        row_splits: `[B + 1]`, if `points` are several clouds packed into `[N, 3]`.
 
     Returns:
-        Unit vectors with z ≥ 0, in the points' shape, or 0 for a point with fewer than 3
-        neighbours. They have no gradient.
+        Unit vectors with z ≥ 0, in the shape of `points`, and packed `[N, 3]` for ragged clouds.
+        A point with fewer than three neighbours gets 0. The normals have no gradient.
+
+    Example:
+
+    >>> fx.estimate_normals([[0.0, 0, 5], [1, 0, 5], [0, 1, 5]]).numpy()[0].tolist()
+    [0.0, 0.0, 1.0]
     """
     [points], row_splits = as_packed(row_splits, points=points)
     points = tf.stop_gradient(as_points("points", points))

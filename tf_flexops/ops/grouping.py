@@ -18,18 +18,32 @@ from tf_flexops.ops._tensors import FLOAT_TYPES, TensorLike, as_scalar, as_tenso
 def group(
     values: TensorLike, indices: TensorLike, fill_value: TensorLike = 0
 ) -> tf.Tensor | tf.RaggedTensor:
-    """Gathers the rows that `indices` name.
+    """Gathers the rows of `values` that `indices` name.
 
-    >>> group([7, 8, 9], [[2, 0], [1, -1]], fill_value=-1).numpy().tolist()
-    [[9, 7], [8, -1]]
+    It works like `tf.gather`, except that the index -1 gives `fill_value`, and that the gradient
+    has the same bits on every run.
 
     Args:
-        values: `[N]`, `[N, C]` or `[B, N, C]`; floats, integers or booleans.
-        indices: `[M]` or `[M, K]`, with the batch axis first if `values` has one.
-        fill_value: what -1 gives. For positions use NaN, or padding lands on the origin.
+        values: `[N]`, `[N, C]` or `[B, N, C]`, of floats, integers or booleans. Ragged clouds
+            `[B, None, C]` count as their packed values.
+        indices: `[M]` or `[M, K]`, after a batch axis if `values` have one. Without a batch axis,
+            they may be a `tf.RaggedTensor` `[M, None]`.
+        fill_value: What the index -1 gives. Use NaN for positions, or the padding becomes a point
+            at the origin.
 
     Returns:
-        The shape of `indices`, followed by `C`. Differentiable in `values`.
+        The shape of `indices`, followed by `C` if `values` have channels. It is ragged if `indices`
+        are, and differentiable in `values`.
+
+    Raises:
+        tf.errors.InvalidArgumentError: On the CPU, if an index is below -1 or at least `N`.
+
+    Example:
+
+    >>> fx.group([7, 8, 9], [[2, 0], [1, -1]], fill_value=-1).numpy().tolist()
+    [[9, 7], [8, -1]]
+    >>> fx.group([7, 8, 9], tf.ragged.constant([[2, 0], [1]])).to_list()
+    [[9, 7], [8]]
     """
     values = as_tensor("values", *packed_values(values=values))
     dtype = values.dtype

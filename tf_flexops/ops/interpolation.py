@@ -23,24 +23,30 @@ def knn_interpolate(
     row_splits: TensorLike | None = None,
     query_row_splits: TensorLike | None = None,
 ) -> tf.Tensor:
-    """Averages the features of each query's `k` nearest points, weighted by 1 / distance².
+    """Carries features from one cloud onto the points of another.
 
-    A query that lies on a point gets the feature of the first such point, and one with no
-    neighbour gets 0.
-
-    >>> knn_interpolate([[0.0], [10.0]], [[0.0], [3.0]], [[1.0], [3.0]]).numpy().tolist()
-    [[2.0], [10.0]]
+    Each query gets the mean of the features of its `k` nearest points, weighted by 1 / distance².
+    A query that lies on a point gets the features of the first such point, and a query without
+    neighbours gets 0.
 
     Args:
-        features: `[N, C]` or `[B, N, C]`, of any float type.
-        positions: `[..., N, D]`, float32 or float64.
-        query_positions: `[..., M, D]`.
-        k: the number of neighbours.
-        row_splits: `[B + 1]`, for packed clouds.
-        query_row_splits: the same for the queries.
+        features: Of any float type, with one row for each of `positions`: `[N, C]`, `[B, N, C]`,
+            or a `tf.RaggedTensor` `[B, None, C]`.
+        positions: float32 or float64, where the features lie: `[N, D]`, `[B, N, D]` or ragged.
+        query_positions: Where features are wanted: `[M, D]`, `[B, M, D]` or ragged.
+        k: The number of neighbours.
+        row_splits: `[B + 1]`, if `positions` are several clouds packed into `[N, D]`.
+        query_row_splits: `[B + 1]`, the same for packed `query_positions`.
 
     Returns:
-        `[..., M, C]`, differentiable in the features and in both clouds.
+        `[..., M, C]`, of the features' type, and packed `[M, C]` for ragged clouds. It is
+        differentiable in the features and in both clouds.
+
+    Example:
+
+    >>> features, positions = [[0.0], [10.0]], [[0.0], [3.0]]
+    >>> fx.knn_interpolate(features, positions, [[1.0], [3.0]]).numpy().tolist()
+    [[2.0], [10.0]]
     """
     (positions, features), row_splits = as_packed(
         row_splits, positions=positions, features=features

@@ -16,27 +16,45 @@ _TYPES = (*FLOAT_TYPES, tf.int32, tf.int8, tf.uint8)
 
 @layer_instead("fx.layers.FilterEncode")
 def filter_encode(x: TensorLike, layout: str) -> tf.Tensor:
-    """Reorders the axes of `x` from `layout` into its family's canonical order. Flips nothing.
+    """Reorders the four axes of a filter or a feature map into their canonical order.
 
-    >>> filter_encode(tf.zeros((8, 4, 3, 2)), "OIHW").shape
-    TensorShape([8, 3, 2, 4])
+    The canonical orders are OHWI for a filter (output channels, height, width, input channels),
+    HWCM for a depthwise filter (M is the channel multiplier), and NHWC for a feature map. The
+    axes are only transposed, and none is flipped.
 
     Args:
-        x: of rank 4; any float type, int32, int8 or uint8.
-        layout: names the axes of `x`, in either letter case. It is a permutation of a canonical
-            order: OHWI for a filter, HWCM for a depthwise filter or NHWC for a feature map.
+        x: Of rank 4, and of any float type, int32, int8 or uint8.
+        layout: The axes of `x`, such as `"OIHW"`. It is a permutation of one of the canonical
+            orders, in either letter case.
 
     Returns:
-        The values of `x`, in canonical order. Differentiable.
+        The values of `x` in canonical order. They are differentiable.
+
+    Example:
+
+    >>> fx.filter_encode(tf.zeros((8, 4, 3, 2)), "OIHW").shape
+    TensorShape([8, 3, 2, 4])
     """
     return _permute(x, *check_layout(layout))
 
 
 @layer_instead("fx.layers.FilterDecode")
 def filter_decode(x: TensorLike, layout: str) -> tf.Tensor:
-    """The inverse of `filter_encode`: `x` is in canonical order, and `layout` names the result's.
+    """Reorders the four axes of a filter or a feature map from their canonical order into another.
 
-    >>> filter_decode(tf.zeros((8, 3, 2, 4)), "HWIO").shape
+    It undoes `fx.filter_encode`, which describes the canonical orders.
+
+    Args:
+        x: Of rank 4 and in canonical order, and of any float type, int32, int8 or uint8.
+        layout: The axes of the result, such as `"HWIO"`. It is a permutation of OHWI, HWCM or NHWC,
+            in either letter case.
+
+    Returns:
+        The values of `x` in the order of `layout`. They are differentiable.
+
+    Example:
+
+    >>> fx.filter_decode(tf.zeros((8, 3, 2, 4)), "HWIO").shape
     TensorShape([3, 2, 4, 8])
     """
     return _permute(x, *reversed(check_layout(layout)))

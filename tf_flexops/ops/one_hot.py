@@ -27,21 +27,31 @@ def one_hot(
     axis: int = -1,
     dtype: Any = tf.float32,
 ) -> tf.Tensor | tf.RaggedTensor:
-    """Gives each index a vector of `depth` values, of which the one that it names is on.
+    """Turns each index into a vector that has `on_value` at that index and `off_value` elsewhere.
 
-    >>> one_hot([2, -1, 0], 3).numpy().tolist()
-    [[0.0, 0.0, 1.0], [0.0, 0.0, 0.0], [1.0, 0.0, 0.0]]
+    An index outside `[0, depth)` gives a vector of nothing but `off_value`, so -1 can mark a point
+    that has no label.
 
     Args:
-        indices: integers of any shape. One outside `[0, depth)`, such as -1, turns nothing on.
-        depth: the number of classes, at least 1. May be a scalar tensor.
-        on_value: a number or a scalar tensor, cast to `dtype`.
-        off_value: likewise.
-        axis: where the result has its classes; a negative one counts from the result's end.
-        dtype: of the result; a float or integer type, or bool.
+        indices: Integers of any shape. They may be a `tf.RaggedTensor`.
+        depth: The number of classes, at least 1. It may be a scalar tensor.
+        on_value: A number or a scalar tensor, which is cast to `dtype`.
+        off_value: A number or a scalar tensor, which is cast to `dtype`.
+        axis: The axis of the result that holds the classes. A negative one counts from the end.
+            It must lie after any ragged axis.
+        dtype: The type of the result: a float or integer type, or bool.
 
     Returns:
-        The shape of `indices`, with `depth` inserted at `axis`. Differentiable in both values.
+        The shape of `indices` with `depth` inserted at `axis`, and ragged if `indices` are. It is
+        differentiable in `on_value` and `off_value`.
+
+    Raises:
+        ValueError: If an integer `dtype` cannot hold `on_value` or `off_value`.
+
+    Example:
+
+    >>> fx.one_hot([2, -1, 0], 3).numpy().tolist()
+    [[0.0, 0.0, 1.0], [0.0, 0.0, 0.0], [1.0, 0.0, 0.0]]
     """
     axis, dtype = check_axis(axis), check_dtype(dtype)
     ragged = indices if isinstance(indices, tf.RaggedTensor) else None

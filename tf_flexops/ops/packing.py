@@ -14,17 +14,24 @@ from tf_flexops.ops._tensors import TensorLike, as_tensor
 
 @layer_instead("fx.layers.Pack")
 def pack(clouds: Iterable[TensorLike]) -> tuple[tf.Tensor, tf.Tensor]:
-    """Joins arrays along their first axis.
+    """Joins clouds of unequal sizes into one array, and says where each of them starts.
 
-    >>> values, row_splits = pack([[[1.0], [2.0]], [[3.0]]])
-    >>> values.numpy().tolist(), row_splits.numpy().tolist()
-    ([[1.0], [2.0], [3.0]], [0, 2, 3])
+    Cloud `i` is `values[row_splits[i]:row_splits[i + 1]]`. Functions that search, sample or pool
+    whole clouds take these splits as their argument `row_splits`.
 
     Args:
-        clouds: one or more arrays of one type, which differ only in their first dimension.
+        clouds: One or more arrays of one type, which differ only in their first dimension, or a
+            `tf.RaggedTensor` `[B, None, C]`.
 
     Returns:
-        The values, and int64 row splits `[B + 1]` as `tf.RaggedTensor` has them.
+        `(values, row_splits)`: the clouds joined along their first axis, and int64 `[B + 1]`. The
+        values are differentiable.
+
+    Example:
+
+    >>> values, row_splits = fx.pack([[[1.0], [2.0]], [[3.0]]])
+    >>> values.numpy().tolist(), row_splits.numpy().tolist()
+    ([[1.0], [2.0], [3.0]], [0, 2, 3])
     """
     if isinstance(clouds, tf.RaggedTensor):
         [values], row_splits = as_packed(None, clouds=clouds)

@@ -18,19 +18,30 @@ REDUCTIONS = ("max", "mean", "sum")
 
 @layer_instead("fx.layers.FlexPool")
 def flex_pool(features: TensorLike, neighbors: TensorLike, reduction: str = "max") -> tf.Tensor:
-    """Reduces each row's neighbours, channel by channel.
+    """Takes the maximum, mean or sum of the features of each row's neighbours, channel by channel.
 
-    >>> flex_pool([[1.0], [5.0]], [[0, 1], [0, -1], [-1, -1]], "mean").numpy().tolist()
-    [[3.0], [1.0], [0.0]]
+    A row without neighbours gets 0. The maximum is NaN if any neighbour's value is, and its
+    gradient goes to the first neighbour that attains it.
 
     Args:
-        features: `[N, C]` or `[B, N, C]`, of any float type.
-        neighbors: `[..., M, K]` indices into `features`; -1 is skipped.
-        reduction: "max", "mean" or "sum". The maximum propagates NaN, and sends its gradient to
-            the first neighbour that attains it.
+        features: `[N, C]` or `[B, N, C]`, of any float type. Ragged clouds `[B, None, C]` count as
+            their packed values.
+        neighbors: `[..., M, K]` indices into `features`, of which -1 is skipped. Without a batch
+            axis, they may be a `tf.RaggedTensor` `[M, None]`.
+        reduction: `"max"`, `"mean"` or `"sum"`.
 
     Returns:
-        `[..., M, C]`. A row with no neighbour is 0.
+        `[..., M, C]`, of the features' type. It is differentiable in `features`.
+
+    Raises:
+        tf.errors.InvalidArgumentError: On the CPU, if an index is below -1 or at least `N`.
+
+    Example:
+
+    >>> fx.flex_pool([[1.0], [5.0]], [[0, 1], [0, -1], [-1, -1]], "mean").numpy().tolist()
+    [[3.0], [1.0], [0.0]]
+    >>> fx.flex_pool([[1.0], [5.0]], tf.ragged.constant([[0, 1], [0]])).numpy().tolist()
+    [[5.0], [1.0]]
     """
     check_choice("reduction", reduction, REDUCTIONS)
     [features] = packed_values(features=features)
@@ -48,19 +59,26 @@ def global_pool(
     mask: TensorLike | None = None,
     row_splits: TensorLike | None = None,
 ) -> tf.Tensor:
-    """Reduces each cloud to one row, by the rules of `flex_pool`.
+    """Takes the maximum, mean or sum of the features over each whole cloud, channel by channel.
 
-    >>> global_pool([[1.0], [5.0], [2.0]], row_splits=[0, 2, 2, 3]).numpy().tolist()
-    [[5.0], [0.0], [2.0]]
+    An empty cloud gets 0. The maximum is NaN if any point's value is, and its gradient goes to
+    the first point that attains it.
 
     Args:
-        features: `[N, C]`, `[B, N, C]`, or packed `[P, C]`.
-        reduction: "max", "mean" or "sum".
-        mask: booleans, one for each point; false leaves the point out.
-        row_splits: `[B + 1]`, for packed features.
+        features: Of any float type. One cloud `[N, C]`, a batch `[B, N, C]`, or clouds of unequal
+            sizes as a `tf.RaggedTensor` `[B, None, C]`.
+        reduction: `"max"`, `"mean"` or `"sum"`.
+        mask: One boolean for each point, in the shape of `features` without the channels. A point
+            whose value is false is left out.
+        row_splits: `[B + 1]`, if `features` are several clouds packed into `[N, C]`.
 
     Returns:
-        `[C]` for one cloud, else `[B, C]`.
+        `[C]` for one cloud, and otherwise `[B, C]`. It is differentiable in `features`.
+
+    Example:
+
+    >>> fx.global_pool([[1.0], [5.0], [2.0]], row_splits=[0, 2, 2, 3]).numpy().tolist()
+    [[5.0], [0.0], [2.0]]
     """
     check_choice("reduction", reduction, REDUCTIONS)
     (features, mask), row_splits = as_packed(row_splits, features=features, mask=mask)

@@ -81,31 +81,39 @@ def resize(
     offsets: TensorLike | None = None,
     data_format: str = "channels_last",
 ) -> tf.Tensor:
-    """Resizes images as ONNX's Resize does, with the defaults of `tf.image.resize`.
+    """Resizes a batch of images, such as range images or bird's-eye maps.
 
-    >>> resize([[[[0.0], [10.0]]]], (1, 4)).numpy().ravel().tolist()
-    [0.0, 2.5, 7.5, 10.0]
+    It has the modes of ONNX's Resize, which cover those of TensorFlow and PyTorch. By default it
+    does what `tf.image.resize` does by default. Give either `size` or `scales`.
 
     Args:
-        images: `[B, H, W, C]`, or `[B, C, H, W]`; floats, or for "nearest" also integers or
-            booleans.
-        size: the result's (height, width).
-        scales: instead of `size`, factors for (height, width). A length becomes
-            floor(length * scale), in float64.
-        method: "nearest", "bilinear" or "bicubic".
-        coordinate_mode: where an output pixel lies in the source: "half_pixel",
-            "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric" or
-            "tf_half_pixel_for_nn".
-        nearest_mode: how "nearest" rounds: "floor", "ceil", "round_prefer_floor" or
-            "round_prefer_ceil".
-        cubic_coeff: the parameter of the bicubic filter.
-        antialias: widens the filter along an axis that shrinks. Not for "nearest".
-        exclude_outside: gives pixels beyond the edge no weight, instead of the edge's value.
-        offsets: (height, width), added to the source coordinate.
-        data_format: "channels_last" or "channels_first".
+        images: `[B, H, W, C]`, or `[B, C, H, W]` with channels first. They are floats, and with
+            `method="nearest"` may also be integers or booleans.
+        size: The height and width of the result.
+        scales: Factors for the height and width. A length becomes `floor(length * scale)`, computed
+            in float64.
+        method: `"nearest"`, `"bilinear"` or `"bicubic"`.
+        coordinate_mode: Where a pixel of the result lies in the source: `"half_pixel"`,
+            `"half_pixel_symmetric"`, `"pytorch_half_pixel"`, `"align_corners"`, `"asymmetric"` or
+            `"tf_half_pixel_for_nn"`.
+        nearest_mode: How `"nearest"` rounds that place: `"floor"`, `"ceil"`, `"round_prefer_floor"`
+            or `"round_prefer_ceil"`.
+        cubic_coeff: The parameter of the bicubic filter.
+        antialias: Whether to widen the filter along an axis that shrinks. `"nearest"` has no filter
+            to widen, and refuses this.
+        exclude_outside: Whether pixels beyond the edge get no weight. Otherwise they have the value
+            at the edge.
+        offsets: Two numbers, for the height and width, which are added to the place in the source.
+        data_format: `"channels_last"` or `"channels_first"`.
 
     Returns:
-        Images of the same type and layout. Differentiable in `images`.
+        Images of the same type and layout. They are differentiable in `images`.
+
+    Example:
+
+    >>> image = np.float32([0, 10]).reshape(1, 1, 2, 1)
+    >>> fx.resize(image, (1, 4)).numpy().ravel().tolist()
+    [0.0, 2.5, 7.5, 10.0]
     """
     attributes = check_attributes(
         size,

@@ -15,21 +15,29 @@ from tf_flexops.ops.search import is_found, knn
 def farthest_point_sample(
     points: TensorLike, num_samples: TensorLike, *, row_splits: TensorLike | None = None
 ) -> tf.Tensor:
-    """Takes each cloud's first real point, and then always the one farthest from those taken.
+    """Chooses points that cover each cloud evenly.
 
-    It is exact, ties go to the lower index, and a prefix of the result is itself a sample.
-
-    >>> farthest_point_sample([[0.0], [1.0], [9.0]], 4).numpy().tolist()
-    [0, 2, 1, -1]
+    It takes the cloud's first finite point, and then always the point that is farthest from all
+    those taken so far. The result is exact, and ties go to the lower index. The first `n` indices
+    of a larger sample are the sample of size `n`.
 
     Args:
-        points: `[N, D]` or `[B, N, D]`. A point that is not finite is never taken.
-        num_samples: a scalar or, for packed clouds, one count for each.
-        row_splits: `[B + 1]`, for packed `[P, D]` clouds.
+        points: float32 or float64. One cloud `[N, D]`, a batch `[B, N, D]`, or clouds of unequal
+            sizes as a `tf.RaggedTensor` `[B, None, D]`. A point with a NaN or infinite coordinate
+            is never taken.
+        num_samples: How many points to take from each cloud. Packed and ragged clouds may each
+            have their own number, given as `[B]`.
+        row_splits: `[B + 1]`, if `points` are several clouds packed into `[N, D]`.
 
     Returns:
-        int32 indices, `[num_samples]` or `[B, num_samples]`; packed clouds' are concatenated.
-        None repeats, and a cloud that runs out is padded with -1.
+        int32 indices, `[num_samples]` or `[B, num_samples]`. The samples of packed and ragged
+        clouds follow one another on one axis, and index the packed values. No index repeats, and
+        a cloud with too few points is padded with -1.
+
+    Example:
+
+    >>> fx.farthest_point_sample([[0.0], [1.0], [9.0]], 4).numpy().tolist()
+    [0, 2, 1, -1]
     """
     points, row_splits = _as_clouds(points, row_splits)
     with shape_errors():
@@ -47,17 +55,29 @@ def inverse_density_sample(
     k: int = 8,
     row_splits: TensorLike | None = None,
 ) -> tf.Tensor:
-    """Draws points without replacement, favouring those in sparse regions.
+    """Draws points at random and without replacement, favouring those in sparse regions.
 
-    A point's weight is the sum of its distances in `knn(points, k)`. Those of weight 0 come last.
-    The other arguments and the result are those of `farthest_point_sample`.
-
-    >>> inverse_density_sample([[0.0], [0.0], [5.0]], 3, seed=[1, 2], k=2).numpy().tolist()
-    [2, 0, 1]
+    A point's weight is the sum of the distances to its `k` nearest points. Points of weight 0,
+    which lie on all their neighbours, are drawn last.
 
     Args:
-        seed: two integers, as `tf.random.stateless_uniform` takes them.
-        k: the number of neighbours, the point itself included.
+        points: float32 or float64. One cloud `[N, D]`, a batch `[B, N, D]`, or clouds of unequal
+            sizes as a `tf.RaggedTensor` `[B, None, D]`. A point with a NaN or infinite coordinate
+            is never taken.
+        num_samples: How many points to take from each cloud. Packed and ragged clouds may each
+            have their own number, given as `[B]`.
+        seed: Two integers, as `tf.random.stateless_uniform` takes them. The same seed gives the
+            same sample.
+        k: The number of neighbours that make a weight, including the point itself.
+        row_splits: `[B + 1]`, if `points` are several clouds packed into `[N, D]`.
+
+    Returns:
+        int32 indices, in the shape and with the padding that `fx.farthest_point_sample` gives.
+
+    Example:
+
+    >>> fx.inverse_density_sample([[0.0], [0.0], [5.0]], 3, seed=[1, 2], k=2).numpy().tolist()
+    [2, 0, 1]
     """
     points, row_splits = _as_clouds(points, row_splits)
     indices, distances = knn(tf.stop_gradient(points), k, row_splits=row_splits)

@@ -20,7 +20,22 @@ METHODS = ("auto", "tree", "brute")
 
 
 class Neighbors(NamedTuple):
-    """Each query's neighbours, nearest first. A missing one has index -1 and distance +inf."""
+    """The neighbours of each query, nearest first, as `fx.knn` and `fx.radius_search` find them.
+
+    Attributes:
+        indices: int32. `indices[m, i] = j` means that point `j` is the i-th nearest to query `m`.
+            `fx.knn` gives `[..., M, k]`, padded with -1, and `fx.radius_search` gives a
+            `tf.RaggedTensor` `[M, None]`.
+        distances: The Euclidean distance to each of them, in the same shape. Padding has +inf.
+
+    Example:
+
+    >>> found = fx.knn([[0.0], [1.0], [5.0]], 2, queries=[[4.0]])
+    >>> isinstance(found, fx.Neighbors)
+    True
+    >>> found.indices.numpy().tolist(), found.distances.numpy().tolist()
+    ([[2, 1]], [[1.0, 3.0]])
+    """
 
     indices: tf.Tensor | tf.RaggedTensor
     distances: tf.Tensor | tf.RaggedTensor
@@ -47,24 +62,37 @@ def knn(
     query_row_splits: TensorLike | None = None,
     method: str = "auto",
 ) -> Neighbors:
-    """Finds each query's `k` nearest points, exactly. Ties go to the lower index.
+    """Finds the `k` nearest points of each query.
 
-    >>> indices, distances = knn([[0.0, 0.0], [3.0, 4.0]], k=3)
-    >>> indices.numpy().tolist(), distances.numpy().tolist()
-    ([[0, 1, -1], [1, 0, -1]], [[0.0, 5.0, inf], [0.0, 5.0, inf]])
+    The search is exact in any dimension, and of two equally distant points the one with the lower
+    index comes first. Each cloud of a batch is searched on its own. If fewer than `k` neighbours
+    exist, the row is padded with the index -1 and the distance +inf.
 
     Args:
-        points: `[N, D]` or `[B, N, D]`, float32 or float64. A point with a NaN or infinite
-            coordinate is no neighbour and has none.
-        k: the number of neighbours, which may exceed N.
-        queries: `[M, D]` or `[B, M, D]`. By default the points, each its own first neighbour.
-        radius: keeps only neighbours whose returned distance is at most this.
-        row_splits: `[B + 1]`, to search packed `[P, D]` clouds, each on its own.
-        query_row_splits: the same for packed `queries`.
-        method: "auto", "tree" or "brute". All give the same result.
+        points: float32 or float64. One cloud `[N, D]`, a batch `[B, N, D]`, or clouds of unequal
+            sizes as a `tf.RaggedTensor` `[B, None, D]`. A point with a NaN or infinite coordinate
+            is nobody's neighbour and has no neighbours.
+        k: The number of neighbours, which may exceed `N`.
+        queries: `[M, D]`, `[B, M, D]` or ragged, like `points`. By default the points are the
+            queries, and each is its own first neighbour.
+        radius: A scalar. Neighbours that are farther away than this are left out.
+        row_splits: `[B + 1]`, if `points` are several clouds packed into `[N, D]`.
+        query_row_splits: `[B + 1]`, the same for packed `queries`.
+        method: `"tree"` for a spatial tree, `"brute"` to compare all pairs, or `"auto"` to choose
+            by size and dimension. All give the same result.
 
     Returns:
-        int32 indices and Euclidean distances, both `[..., M, k]`. Distances are differentiable.
+        `fx.Neighbors`, of int32 `indices` and Euclidean `distances`, both `[..., M, k]`. For packed
+        and ragged clouds they are `[M, k]`, and index the packed values. The distances are
+        differentiable in both clouds.
+
+    Example:
+
+    >>> indices, distances = fx.knn([[0.0, 0.0], [3.0, 4.0]], k=3)
+    >>> indices.numpy().tolist()
+    [[0, 1, -1], [1, 0, -1]]
+    >>> distances.numpy().tolist()
+    [[0.0, 5.0, inf], [0.0, 5.0, inf]]
     """
     k = check_positive_int("k", k)
     check_choice("method", method, METHODS)

@@ -16,7 +16,22 @@ from tf_flexops.ops.grouping import group
 
 
 class Voxels(NamedTuple):
-    """Each voxel's mean position and feature, each point's voxel, and the voxels' row splits."""
+    """The occupied voxels of one or more clouds, as `fx.voxel_downsample` gives them.
+
+    Attributes:
+        points: `[V, D]`, the mean position of the points in each voxel.
+        features: `[V, C]`, the mean of their features, or None if no features were given.
+        inverse: int32 `[N]`, the voxel of each point. It is -1 for a point that is not finite.
+        row_splits: int64 `[B + 1]`, where the voxels of each cloud start.
+
+    Example:
+
+    >>> voxels = fx.voxel_downsample([[2.5], [-0.5], [2.0]], 1.0)
+    >>> isinstance(voxels, fx.Voxels)
+    True
+    >>> fx.group(voxels.points, voxels.inverse).numpy().tolist()  # back to the points
+    [[2.25], [-0.5], [2.25]]
+    """
 
     points: tf.Tensor
     features: tf.Tensor | None
@@ -37,21 +52,27 @@ def voxel_downsample(
     features: TensorLike | None = None,
     row_splits: TensorLike | None = None,
 ) -> Voxels:
-    """Merges the points of each cloud that share `floor(p / voxel_size)`.
+    """Merges the points that lie in the same cell of a regular grid into their mean.
 
-    >>> voxels = voxel_downsample([[2.5], [-0.5], [2.0]], 1)
-    >>> voxels.points.numpy().tolist(), voxels.inverse.numpy().tolist()
-    ([[2.25], [-0.5]], [0, 1, 0])
+    The cell of a point `p` is `floor(p / voxel_size)`. Points of different clouds are never
+    merged. There is no dense batch axis, because the clouds end up with unequal sizes.
 
     Args:
-        points: `[P, D]`, one cloud or packed ones. A point that is not finite is in no voxel.
-        voxel_size: the edge of a voxel, in the points' type.
-        features: `[P, C]`, of any float type.
-        row_splits: `[B + 1]`, for packed clouds.
+        points: float32 or float64. One cloud `[N, D]`, or several as a `tf.RaggedTensor`
+            `[B, None, D]`. A point with a NaN or infinite coordinate is in no voxel.
+        voxel_size: The length of a voxel's edge, above 0.
+        features: `[N, C]` or ragged like `points`, of any float type. They are averaged too.
+        row_splits: `[B + 1]`, if `points` are several clouds packed into `[N, D]`.
 
     Returns:
-        Voxels in the order of their first points. Both means are differentiable. `inverse` is
-        int32 `[P]`, with -1 for no voxel, and `row_splits` int64 `[B + 1]`.
+        `fx.Voxels`, packed and in the order of each voxel's first point. The mean positions and
+        features are differentiable.
+
+    Example:
+
+    >>> voxels = fx.voxel_downsample([[2.5], [-0.5], [2.0]], 1.0)
+    >>> voxels.points.numpy().tolist(), voxels.inverse.numpy().tolist()
+    ([[2.25], [-0.5]], [0, 1, 0])
     """
     check_voxel_size(voxel_size)
     (points, features), row_splits = as_packed(row_splits, points=points, features=features)
