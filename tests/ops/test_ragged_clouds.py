@@ -183,7 +183,7 @@ def test_xla_does_not_drop_the_comparison_of_the_splits():
 def test_two_clouds_must_pair_up(function, message):
     with pytest.raises(ValueError, match=message):
         function(ragged(POINTS), ragged(QUERIES, [0, 12]))
-    with pytest.raises(ValueError, match="got only .*row_splits. A RaggedTensor brings its own"):
+    with pytest.raises(ValueError, match=r"got only \w*row_splits\. A RaggedTensor brings"):
         function(ragged(POINTS), QUERIES)
 
 
