@@ -5,7 +5,7 @@
 #include "cc/kernels/common/simd.h"
 #include "cc/kernels/knn/best_simd.h"
 #include "cc/kernels/spatial/forest_simd.h"
-#include "cc/kernels/spatial/lanes_simd.h"
+#include "cc/kernels/spatial/walk_simd.h"
 
 FLEXOPS_SIMD_BEGIN
 
@@ -60,55 +60,18 @@ class QueryGroup {
 
   // Walks the tree, nearer child first, and skips every node that no lane can gain from.
   HWY_INLINE void Walk(const Points& points, Subtree tree, bool own_points) {
-    const IndexTag<T> di;
     const auto queries = Queries();
-    struct Visit {
-      Vec<T> squared;
-      Subtree tree;
-    } stack[kMaxDepth];
     const auto wanting = [&](Vec<T> squared, const Subtree& node) FLEXOPS_INLINE_LAMBDA {
       // With the lowest index in the test, masses of equal points are skipped too.
-      const auto lowest = hn::Set(di, layout_.Index(points.Box(node.node)));
+      const auto lowest = hn::Set(IndexTag<T>(), layout_.Index(points.Box(node.node)));
       return RanksBefore<T>(squared, lowest, best_.worst());
     };
-    Visit* top = stack;
-    // A cloud's own points know the way to their leaf, so nothing waits for a vote.
+    const auto scan = [&](const Subtree& node, auto) FLEXOPS_INLINE_LAMBDA {
+      ScanFew(queries, points.Record(node.begin), node.count);
+    };
     const int64_t home = own_points ? (records_ - points.Record(0)) / layout_.stride() : -1;
-    while (own_points && tree.count > kScanned) {
-      const bool go_left = home < tree.Right().begin;
-      const Subtree other = go_left ? tree.Right() : tree.Left();
-      *top++ = {queries.SquaredToBox(points.Box(other.node)), other};
-      tree = go_left ? tree.Left() : tree.Right();
-    }
-    *top++ = {hn::Zero(Tag<T>()), tree};
-    while (top != stack) {
-      tree = (--top)->tree;
-      auto wanted = wanting(top->squared, tree);
-      while (!hn::AllFalse(di, wanted)) {
-        if (tree.count <= kScanned) {
-          ScanFew(queries, points.Record(tree.begin), tree.count);
-          break;
-        }
-        const Subtree left = tree.Left(), right = tree.Right();
-        const auto to_left = queries.SquaredToBox(points.Box(left.node));
-        const auto to_right = queries.SquaredToBox(points.Box(right.node));
-        const auto votes = [&](Vec<T> nearer, Vec<T> farther) FLEXOPS_INLINE_LAMBDA {
-          return hn::CountTrue(di, hn::And(wanted, hn::RebindMask(di, hn::Lt(nearer, farther))));
-        };
-        const auto want_left = wanting(to_left, left), want_right = wanting(to_right, right);
-        if (votes(to_right, to_left) > votes(to_left, to_right)) {
-          *top = {to_left, left};
-          top += !hn::AllFalse(di, want_left);
-          tree = right;
-          wanted = want_right;
-        } else {
-          *top = {to_right, right};
-          top += !hn::AllFalse(di, want_right);
-          tree = left;
-          wanted = want_left;
-        }
-      }
-    }
+    WalkTree<WalkOrder::kNearerFirst, kScanned>(points, tree, queries, home, wanting, scan,
+                                                TakeNone());
   }
 
   // Writes the queries' rows of the output.
@@ -133,10 +96,9 @@ class QueryGroup {
   }
 
  private:
-  static constexpr int kMaxDepth = 32;
   // Testing boxes costs more than it saves below this many points.
   static constexpr int kScanned = 16;
-  static_assert(kScanned >= Points::kLeaf && kScanned <= Best<T>::kMaxOffers);
+  static_assert(kScanned <= Best<T>::kMaxOffers);
 
   static int64_t AxesBytes(int64_t dims) {
     return RoundUp(RecordLayout<T, kDims>{dims}.dims() * sizeof(Vec<T>), 64);

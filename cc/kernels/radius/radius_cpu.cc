@@ -48,7 +48,7 @@ class Search {
         tasks_(CeilDiv(queries_.count(), blocks_per_task_)),
         lengths_(cpu.Allocate<Index>(queries_.count(), kLanes<T>)),
         hit_counts_(cpu.Allocate<int>(queries_.count())),
-        hit_leaves_(cpu.Allocate<int32_t>(tasks_ * HitsPerTask() + kLanes<int32_t>)),
+        hit_leaves_(cpu.Allocate<uint32_t>(tasks_ * HitsPerTask() + kLanes<int32_t>)),
         hit_lanes_(cpu.Allocate<uint32_t>(tasks_ * HitsPerTask() + kLanes<int32_t>)) {}
 
   void Run() {
@@ -174,9 +174,9 @@ class Search {
   const Blocks<T, kDims>& queries_;
   const T squared_radius_;
   const int64_t blocks_per_task_, tasks_;
-  Index* const lengths_;       // [blocks, lanes]
-  int* const hit_counts_;      // [blocks]
-  int32_t* const hit_leaves_;  // [tasks, HitsPerTask]
+  Index* const lengths_;        // [blocks, lanes]
+  int* const hit_counts_;       // [blocks]
+  uint32_t* const hit_leaves_;  // [tasks, HitsPerTask]
   uint32_t* const hit_lanes_;
   std::atomic<int64_t> edges_{0};
 };

@@ -6,6 +6,7 @@
 
 #include "cc/kernels/common/simd.h"
 #include "cc/kernels/radius/radius.h"
+#include "cc/kernels/spatial/select_simd.h"
 #include "cc/kernels/spatial/sorting_network_simd.h"
 
 FLEXOPS_SIMD_BEGIN
@@ -52,9 +53,8 @@ class Rows {
     for (int i = 0; i < count; ++i) {
       const Candidates<T> offered = candidates(i);
       const auto within = hn::Le(offered.squared, limit);
-      hn::StoreU(hn::Compress(offered.squared, within), d, squared + end);
-      hn::StoreU(hn::Compress(hn::BitCast(d, offered.index), within), d, indices + end);
-      end += hn::CountTrue(d, within);
+      StoreChosen(offered.squared, within, d, squared + end);
+      end += StoreChosen(hn::BitCast(d, offered.index), within, d, indices + end);
     }
     ends_[lane] = end;
   }

@@ -6,6 +6,28 @@
 
 FLEXOPS_SIMD_BEGIN
 
+// Stores the chosen lanes side by side, and returns their number. May write a whole vector.
+template <typename D>
+HWY_INLINE int StoreChosen(hn::Vec<D> vector, hn::Mask<D> chosen, D d, hn::TFromD<D>* to) {
+#if HWY_TARGET == HWY_SSE2
+  // It has no instruction that shuffles by a table, nor one that counts bits.
+  constexpr int kCount = hn::MaxLanes(D());
+  HWY_ALIGN hn::TFromD<D> values[kCount];
+  hn::Store(vector, d, values);
+  const unsigned bits = hn::BitsFromMask(d, chosen);
+  int count = 0;
+  FLEXOPS_UNROLL
+  for (int lane = 0; lane < kCount; ++lane) {
+    to[count] = values[lane];
+    count += bits >> lane & 1;
+  }
+  return count;
+#else
+  hn::StoreU(hn::Compress(vector, chosen), d, to);
+  return hn::CountTrue(d, chosen);
+#endif
+}
+
 template <typename T>
 struct Selected {
   T value;
@@ -64,11 +86,8 @@ HWY_INLINE Selected<T> Select(T* keys, T* spare, int64_t count, int64_t rank) {
     int64_t low = 0, high = 0, i = 0;
     for (; i + kLanes<T> <= count; i += kLanes<T>) {
       const auto some = hn::LoadU(d, keys + i);
-      const auto is_low = hn::Lt(some, pivots), is_high = hn::Gt(some, pivots);
-      hn::StoreU(hn::Compress(some, is_low), d, keys + low);
-      hn::StoreU(hn::Compress(some, is_high), d, spare + high);
-      low += hn::CountTrue(d, is_low);
-      high += hn::CountTrue(d, is_high);
+      low += StoreChosen(some, hn::Lt(some, pivots), d, keys + low);
+      high += StoreChosen(some, hn::Gt(some, pivots), d, spare + high);
     }
     for (; i < count; ++i) {
       const T key = keys[i];
