@@ -15,7 +15,7 @@ from tensorflow.python.framework import op_def_registry
 import tf_flexops as fx
 from tests.descriptions import RAW_OPS
 from tests.helpers import ROOT
-from tests.layers.layer_cases import LAYER_CASES, apply
+from tests.layers.layer_cases import LAYER_CASES, RAGGED_CASES, apply
 from tf_flexops.segmentation import course, fitting
 
 CONV_CONFIG = (
@@ -29,7 +29,9 @@ CONFIGS = {
     "FlexPool": "reduction",
     "Group": "fill_value",
     "GlobalPool": "reduction",
-    "Downsample": "ratio method seed",
+    "Downsample": "ratio method seed num_points",
+    "Pack": "",
+    "Unpack": "",
     "VoxelDownsample": "voxel_size",
     "KNNInterpolate": "k",
     "Resize": (
@@ -77,7 +79,7 @@ def test_op(name):
 @pytest.mark.parametrize("name", fx.layers.__all__)
 def test_layer_name_and_config(name):
     assert keras.saving.get_registered_object(f"tf_flexops>{name}") is getattr(fx.layers, name)
-    keys = LAYER_CASES[name].make().get_config().keys()
+    keys = (LAYER_CASES | RAGGED_CASES)[name].make().get_config().keys()
     assert keys == {"name", "trainable", "dtype", *CONFIGS[name].split()}
 
 

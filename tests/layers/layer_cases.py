@@ -104,7 +104,10 @@ def _global_pool(layer, features, positions, row_splits=None):
 
 def _downsample(layer, positions, row_splits=None):
     sizes = np.diff(row_splits) if row_splits is not None else positions.shape[-2]
-    counts = np.ceil(layer.ratio * sizes).astype(np.int64)
+    if layer.ratio:
+        counts = np.ceil(layer.ratio * sizes).astype(np.int64)
+    else:
+        counts = layer.num_points if row_splits is None else np.minimum(sizes, layer.num_points)
     if layer.method == "farthest":
         indices = fx.farthest_point_sample(positions, counts, row_splits=row_splits)
     else:
@@ -204,6 +207,10 @@ LAYER_CASES = {
     "Downsample-packed": LayerCase(
         fx.layers.Downsample, {"ratio": 0.5}, "positions row_splits", _downsample, batch=()
     ),
+    "Downsample-count": LayerCase(
+        fx.layers.Downsample, {"num_points": 24}, "positions", _downsample
+    ),
+    "Pack": LayerCase(fx.layers.Pack, {}, "positions", lambda _, positions: fx.pack(positions)),
     "VoxelDownsample": LayerCase(
         fx.layers.VoxelDownsample,
         {"voxel_size": 0.5},
@@ -256,6 +263,16 @@ LAYER_CASES = {
         {"layout": "HWIO"},
         "maps",
         lambda _, maps: tf.transpose(maps, [1, 2, 3, 0]),
+    ),
+}
+# Their outputs are ragged, so test_ragged.py tries them.
+RAGGED_CASES = {
+    "Unpack": LayerCase(
+        fx.layers.Unpack,
+        {},
+        "positions row_splits",
+        lambda _, positions, row_splits: tf.RaggedTensor.from_row_splits(positions, row_splits),
+        batch=(),
     ),
 }
 # The shapes of their results depend on the data.

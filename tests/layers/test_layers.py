@@ -10,7 +10,14 @@ from numpy.testing import assert_array_equal
 
 import tf_flexops as fx
 from tests.helpers import assert_same, position_types, traced
-from tests.layers.layer_cases import LAYER_CASES, WITHOUT_XLA, apply, loose_shape, split_arguments
+from tests.layers.layer_cases import (
+    LAYER_CASES,
+    RAGGED_CASES,
+    WITHOUT_XLA,
+    apply,
+    loose_shape,
+    split_arguments,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -30,7 +37,8 @@ class Subclassed(keras.Model):
 
 
 def test_every_layer_has_a_case():
-    assert {case.layer.__name__ for case in LAYER_CASES.values()} == set(fx.layers.__all__)
+    cases = LAYER_CASES | RAGGED_CASES
+    assert {case.layer.__name__ for case in cases.values()} == set(fx.layers.__all__)
 
 
 @position_types

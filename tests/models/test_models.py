@@ -190,7 +190,7 @@ def test_as_a_layer_of_a_functional_model(kind, rng):
         ({"widths": ()}, [], "widths must list the channels of each scale"),
         ({"widths": (8, 0)}, [], "widths must be at least 1"),
         ({"length_scale": np.nan}, [], "length_scale must be finite and above 0"),
-        ({}, [(1, 4, 3)], r"takes \[positions, features\], got 1"),
+        ({}, [(1, 4, 3)], r"takes \[positions, features\], optionally .* got 1"),
         ({}, [(4, 3), (4, 2)], r"positions must have shape \[B, N, 3\]"),
         ({}, [(1, 4, 2), (1, 4, 2)], r"positions must have shape \[B, N, 3\]"),
         ({}, [(1, 4, 3), (1, 4, 0)], "for points with no attributes, give ones"),

@@ -2,6 +2,7 @@
 
 from tf_flexops.layers.convolution import FlexConv, FlexConvTranspose
 from tf_flexops.layers.grouping import Group
+from tf_flexops.layers.packing import Pack, Unpack
 from tf_flexops.layers.pooling import FlexPool, GlobalPool
 from tf_flexops.layers.resize import Resize
 from tf_flexops.layers.sampling import Downsample, KNNInterpolate, VoxelDownsample
@@ -21,6 +22,8 @@ __all__ = [
     "Group",
     "KNNInterpolate",
     "OneHot",
+    "Pack",
     "Resize",
+    "Unpack",
     "VoxelDownsample",
 ]

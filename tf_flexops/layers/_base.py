@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_flexops._library import xla_serves_visible_devices
+from tf_flexops.layers._symbols import trace_outputs
 
 Shape: TypeAlias = tuple[int | None, ...]
 
@@ -35,7 +36,7 @@ class FlexopsLayer(keras.layers.Layer):
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         # Tracing `call` applies the ops' own shape checks and gives the true output types.
-        return keras.Operation.compute_output_spec(self, *args, **kwargs)
+        return trace_outputs(self, *args, **kwargs)
 
     def to_compute_type(self, features: tf.Tensor) -> tf.Tensor:
         """Does for features what `autocast` would do for every float input."""
@@ -52,6 +53,10 @@ class FlexopsLayer(keras.layers.Layer):
             f", optionally with {optional} last" if optional else ""
         )
         raise ValueError(f"{type(self).__name__} takes {expected}, got {len(items)} input(s)")
+
+
+def count_clouds(row_splits_shape: Shape) -> int | None:
+    return None if row_splits_shape[0] is None else row_splits_shape[0] - 1
 
 
 def _is_list(inputs: Any) -> bool:

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from tf_flexops.layers._base import FlexopsLayer, Shape, serializable
+from tf_flexops.layers._base import Shape, serializable
+from tf_flexops.layers._ragged import NeedsChannels
 from tf_flexops.ops._options import check_number, check_positive_int
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
 
@@ -41,7 +42,7 @@ def _steady_filter(channels: int, filters: int) -> tf.Tensor:
     return _IDENTITY_WEIGHT * tf.eye(channels) + _MIXING_WEIGHT * mixing
 
 
-class _Convolution(FlexopsLayer):
+class _Convolution(NeedsChannels):
     _convolve: ClassVar[Callable[..., tf.Tensor]]
 
     def __init__(
@@ -152,27 +153,56 @@ class _Convolution(FlexopsLayer):
 
 @serializable
 class FlexConv(_Convolution):
-    """`flex_conv` with weights, a bias and an activation.
+    """Convolves the features of a point cloud over each point's neighbours.
 
-    Called on `[features, positions, neighbors]`, optionally with `query_positions` last. The
-    weights are `position_theta` `[D, Cin, filters]`, `position_bias` `[Cin, filters]` and
-    `feature_bias` `[filters]`.
+    Each output row is a sum over one list of neighbours. A neighbour's features are multiplied by
+    a matrix that depends on its offset from the query point, as in `fx.flex_conv`. The layer learns
+    `position_theta` `[D, Cin, filters]`, which says how that matrix changes with the offset,
+    `position_bias` `[Cin, filters]`, which is the matrix at offset 0, and `feature_bias`
+    `[filters]`.
+
+    By default the query points are the input points. Give `query_positions` to get features at
+    other points, such as those of a coarser cloud.
 
     Args:
-        filters: the number of output channels.
-        activation: applied last.
-        use_bias: whether to add `feature_bias`.
-        normalize: divides each row by its number of terms.
-        offset_scale: multiplies the offsets, to bring a cloud's units near 1.
-        kernel_initializer: for both position weights. The default keeps the spread of
-            activations steady through deep ReLU stacks. Where the channel count does not
-            change, it starts near the mean over the neighbours.
-        bias_initializer: for `feature_bias`.
-        kernel_regularizer: for both position weights.
-        bias_regularizer: for `feature_bias`.
-        activity_regularizer: for the output.
-        kernel_constraint: for both position weights.
-        bias_constraint: for `feature_bias`.
+        filters: The number of output channels.
+        activation: The activation function, which is applied last. By default there is none.
+        use_bias: Whether to add `feature_bias` to the output.
+        normalize: Whether to divide each output row by the number of terms in its sum.
+            Set it where that number varies, as it does after `RadiusSearch`.
+        offset_scale: A factor for the offsets. Set it to about 1 divided by the distance between
+            neighbours, so that the scaled offsets are near 1.
+        kernel_initializer: The initializer of `position_theta` and `position_bias`. The default
+            keeps the spread of the activations steady through a deep stack of ReLU layers.
+        bias_initializer: The initializer of `feature_bias`.
+        kernel_regularizer: The regularizer of `position_theta` and `position_bias`.
+        bias_regularizer: The regularizer of `feature_bias`.
+        activity_regularizer: The regularizer of the output.
+        kernel_constraint: The constraint on `position_theta` and `position_bias`.
+        bias_constraint: The constraint on `feature_bias`.
+
+    Input shape:
+        A list `[features, positions, neighbors]`, optionally with `query_positions` last.
+
+        - `features` is `[N, Cin]` and `positions` is `[N, D]`, for one cloud or for packed clouds.
+          Ragged clouds `[B, None, ...]` are taken as their packed values.
+        - `neighbors` holds indices into the `N` points. It is `[M, K]`, where -1 means no
+          neighbour, or a `tf.RaggedTensor` `[M, None]`.
+        - `query_positions` is `[M, D]`. Without it, `M` is `N`.
+
+        In a dense batch, each of these has a first axis `B`, and `neighbors` cannot be ragged.
+
+    Output shape:
+        `[M, filters]`, or `[B, M, filters]` for a dense batch.
+
+    Example:
+
+    >>> positions = np.random.rand(4, 100, 3).astype("float32")
+    >>> features = np.random.rand(4, 100, 8).astype("float32")
+    >>> neighbors = fx.layers.KNN(16)(positions)
+    >>> y = fx.layers.FlexConv(32, activation="relu")([features, positions, neighbors])
+    >>> print(y.shape)
+    (4, 100, 32)
     """
 
     _convolve = flex_conv
@@ -184,13 +214,54 @@ class FlexConv(_Convolution):
 
 @serializable
 class FlexConvTranspose(_Convolution):
-    """`flex_conv_transpose` with the arguments, inputs and weights of `FlexConv`.
+    """Spreads the features of each query point over its neighbours.
 
-    `features` has a row for each neighbour list, and the output one for each of `positions`.
+    This is the transpose of `FlexConv`, as in `fx.flex_conv_transpose`, and it has the same
+    weights. `FlexConv` gathers features from the points of a neighbour list, while this layer adds
+    features to them. A point that no list names gets only the bias. To upsample a cloud, prefer
+    `KNNInterpolate`, or `FlexConv` with the fine points as its queries, since these reach every
+    point.
+
+    Args:
+        filters: The number of output channels.
+        activation: The activation function, which is applied last. By default there is none.
+        use_bias: Whether to add `feature_bias` to the output.
+        normalize: Whether to divide each output row by the number of terms in its sum.
+            Set it where that number varies, as it does after `RadiusSearch`.
+        offset_scale: A factor for the offsets. Set it to about 1 divided by the distance between
+            neighbours, so that the scaled offsets are near 1.
+        kernel_initializer: The initializer of `position_theta` and `position_bias`. The default
+            keeps the spread of the activations steady through a deep stack of ReLU layers.
+        bias_initializer: The initializer of `feature_bias`.
+        kernel_regularizer: The regularizer of `position_theta` and `position_bias`.
+        bias_regularizer: The regularizer of `feature_bias`.
+        activity_regularizer: The regularizer of the output.
+        kernel_constraint: The constraint on `position_theta` and `position_bias`.
+        bias_constraint: The constraint on `feature_bias`.
+
+    Input shape:
+        A list `[features, positions, neighbors]`, optionally with `query_positions` last. The
+        shapes are those of `FlexConv`, except that `features` is `[M, Cin]`, or `[B, M, Cin]` in a
+        dense batch. It has one row for each neighbour list.
+
+    Output shape:
+        `[N, filters]`, or `[B, N, filters]` for a dense batch. It has one row for each of
+        `positions`.
+
+    Example:
+
+    >>> fine = np.random.rand(4, 100, 3).astype("float32")
+    >>> coarse, features = fine[:, :25], np.ones((4, 25, 8), "float32")
+    >>> neighbors = fx.layers.KNN(16)([fine, coarse])
+    >>> y = fx.layers.FlexConvTranspose(32)([features, fine, neighbors, coarse])
+    >>> print(y.shape)
+    (4, 100, 32)
     """
 
     _convolve = flex_conv_transpose
 
     def compute_output_shape(self, input_shape: Any) -> Shape:
-        _, positions, _, _ = self._unpack(input_shape)
+        _, positions, neighbors, _ = self._unpack(input_shape)
+        if len(positions) > len(neighbors):  # ragged clouds
+            return (None, self.filters)
         return (*positions[:-1], self.filters)

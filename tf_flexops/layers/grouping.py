@@ -12,12 +12,28 @@ from tf_flexops.ops.grouping import group
 
 @serializable
 class Group(FlexopsLayer):
-    """Gathers rows, as `group` does. Called on `[values, indices]`.
+    """Gathers the rows that indices name, such as the features of each point's neighbours.
 
-    The values keep their type under every policy, since they may be positions.
+    It works as `fx.group` does. The values keep their type under every dtype policy, since they may
+    be positions.
 
     Args:
-        fill_value: what the index -1 gives. For positions, use NaN.
+        fill_value: The value that the index -1 gives. Use NaN for positions, since a missing point
+            would otherwise lie at the origin.
+
+    Input shape:
+        A list `[values, indices]`. `values` is `[N]` or `[N, C]`, and `indices` is `[M]`, `[M, K]`
+        or a `tf.RaggedTensor` `[M, None]`. Ragged clouds `[B, None, C]` are taken as their packed
+        values. In a dense batch, `values` is `[B, N, C]` and `indices` is `[B, M]` or `[B, M, K]`.
+
+    Output shape:
+        The shape of `indices`, followed by `C`. The output is ragged if `indices` is.
+
+    Example:
+
+    >>> values = np.array([[10.0], [20.0], [30.0]])
+    >>> fx.layers.Group()([values, np.array([[2, 0], [1, -1]])]).numpy().tolist()
+    [[[30.0], [10.0]], [[20.0], [0.0]]]
     """
 
     def __init__(self, fill_value: float = 0, **kwargs: Any) -> None:

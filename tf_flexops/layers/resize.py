@@ -47,9 +47,41 @@ def _check_pair(
 
 @serializable
 class Resize(FlexopsLayer):
-    """Resizes images, as `resize` does with these arguments. Called on `images`.
+    """Resizes a batch of images.
 
-    The images keep their type under every policy, since a range image may hold positions.
+    It works as `fx.resize` does, which follows ONNX's Resize and has the defaults of
+    `tf.image.resize`. The images keep their type under every dtype policy, since a range image may
+    hold positions.
+
+    Args:
+        size: The `(height, width)` of the output.
+        scales: Factors for `(height, width)`, to give instead of `size`. A length becomes
+            `floor(length * scale)`.
+        method: `"nearest"`, `"bilinear"` or `"bicubic"`.
+        coordinate_mode: The rule for where an output pixel lies in the input. It is `"half_pixel"`,
+            `"half_pixel_symmetric"`, `"pytorch_half_pixel"`, `"align_corners"`, `"asymmetric"` or
+            `"tf_half_pixel_for_nn"`.
+        nearest_mode: How the method `"nearest"` rounds. It is `"floor"`, `"ceil"`,
+            `"round_prefer_floor"` or `"round_prefer_ceil"`.
+        cubic_coeff: The parameter of the bicubic filter.
+        antialias: Whether to widen the filter along an axis that shrinks. It cannot be used with
+            the method `"nearest"`.
+        exclude_outside: Whether pixels beyond the edge get no weight. By default they have the
+            value of the edge.
+        offsets: A shift `(height, width)` that is added to the coordinates in the input.
+        data_format: `"channels_last"` or `"channels_first"`.
+
+    Input shape:
+        `[B, H, W, C]`, or `[B, C, H, W]` with `data_format="channels_first"`.
+
+    Output shape:
+        The shape of the input, with the new height and width.
+
+    Example:
+
+    >>> images = np.random.rand(2, 8, 8, 3)
+    >>> print(fx.layers.Resize((16, 4), method="bicubic")(images).shape)
+    (2, 16, 4, 3)
     """
 
     def __init__(

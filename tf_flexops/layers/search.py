@@ -11,15 +11,36 @@ from tf_flexops.ops.search import check_radius, knn
 
 @serializable
 class KNN(FlexopsLayer):
-    """Finds exact nearest neighbours, as `knn` does.
+    """Finds the `k` nearest neighbours of each point, exactly.
 
-    Called on `points` or `[points, queries]`, with the keywords `row_splits` and
-    `query_row_splits` for packed clouds.
+    It works as `fx.knn` does. Neighbours come nearest first, and without queries each point is its
+    own first neighbour. Where there are fewer than `k`, the rest have index -1 and distance
+    infinity. A point whose position is not finite is no neighbour and has none.
 
     Args:
-        k: the number of neighbours.
-        radius: keeps only neighbours at most this far away.
-        return_distances: gives `(indices, distances)` instead of indices alone.
+        k: The number of neighbours.
+        radius: If given, only neighbours at most this far away are kept.
+        return_distances: Whether to return the distances as well as the indices.
+
+    Call arguments:
+        inputs: `points`, or the list `[points, queries]` to find the neighbours of other points.
+        row_splits: The `[B + 1]` row splits of packed points.
+        query_row_splits: The `[B + 1]` row splits of packed queries.
+
+    Input shape:
+        `points` is `[B, N, D]` for a dense batch, `[N, D]` for one cloud or for packed clouds, or a
+        `tf.RaggedTensor` `[B, None, D]`. `queries` is the same with `M` in place of `N`.
+
+    Output shape:
+        int32 indices `[B, M, k]` for a dense batch, and otherwise `[M, k]`. Without queries, `M` is
+        `N`. For ragged clouds, the rows and the indices count through the packed values. With
+        `return_distances=True`, the output is a tuple `(indices, distances)` of two such tensors.
+
+    Example:
+
+    >>> points = np.array([[0.0, 0.0], [3.0, 4.0], [3.0, 5.0]])
+    >>> fx.layers.KNN(2)(points).numpy().tolist()
+    [[0, 1], [1, 2], [2, 1]]
     """
 
     def __init__(

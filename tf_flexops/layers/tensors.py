@@ -15,14 +15,31 @@ from tf_flexops.ops.one_hot import check_depth, check_dtype, check_fits, one_hot
 
 @serializable
 class Cumsum(FlexopsLayer):
-    """Sums along an axis, as `cumsum` does. Called on `x`, with the keyword `row_splits`.
+    """Computes running sums along an axis.
 
-    The values keep their type under every policy, since they may be positions or counts.
+    It works as `fx.cumsum` does. The values keep their type under every dtype policy, since they
+    may be positions or counts.
 
     Args:
-        axis: along which to sum. The batch axis is 0.
-        exclusive: leaves each value out of its own sum.
-        reverse: sums from the end.
+        axis: The axis along which to sum. The batch axis is axis 0.
+        exclusive: Whether to leave each value out of its own sum.
+        reverse: Whether to sum from the end.
+
+    Call arguments:
+        inputs: The values.
+        row_splits: Row splits that divide the axis into parts. The sum starts again in each part.
+
+    Input shape:
+        Any shape that has the axis. The input may be a `tf.RaggedTensor` `[B, None, ...]`, in which
+        axes 0 and 1 both mean a sum along each cloud.
+
+    Output shape:
+        The shape of the input. The output is ragged if the input is.
+
+    Example:
+
+    >>> fx.layers.Cumsum(axis=1)(np.array([[1, 2, 3], [4, 5, 6]])).numpy().tolist()
+    [[1, 3, 6], [4, 9, 15]]
     """
 
     def __init__(
@@ -49,16 +66,29 @@ class Cumsum(FlexopsLayer):
 
 @serializable
 class OneHot(FlexopsLayer):
-    """Encodes labels, as `one_hot` does. Called on `indices`.
+    """Encodes integer labels as one-hot vectors.
 
-    The result has the layer's compute type, which the keyword `dtype` sets; it may be an integer
-    type or bool.
+    It works as `fx.one_hot` does, so the label -1 gives a vector of nothing but `off_value`. The
+    output has the layer's compute type. Set that with the keyword `dtype`, which may also be an
+    integer type or `"bool"`.
 
     Args:
-        depth: the number of classes.
-        on_value: the value of an index's own class.
-        off_value: the value of the others.
-        axis: where the result has its classes.
+        depth: The number of classes.
+        on_value: The value at a label's own class.
+        off_value: The value at the other classes.
+        axis: The axis of the output that holds the classes. The batch axis is axis 0.
+
+    Input shape:
+        Integers of any shape. The input may be a `tf.RaggedTensor`.
+
+    Output shape:
+        The shape of the input, with a new axis of length `depth` at `axis`. The output is ragged if
+        the input is.
+
+    Example:
+
+    >>> fx.layers.OneHot(3)(np.array([2, 0, -1])).numpy().tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0], [0.0, 0.0, 0.0]]
     """
 
     def __init__(
@@ -105,10 +135,25 @@ class _Layout(FlexopsLayer):
 
 @serializable
 class FilterEncode(_Layout):
-    """Brings `x` into canonical order, as `filter_encode` does, and keeps its type.
+    """Reorders the axes of a filter or a feature map into canonical order.
+
+    It works as `fx.filter_encode` does. The canonical order is `OHWI` for a filter, `HWCM` for a
+    depthwise filter and `NHWC` for a feature map. The values keep their type.
 
     Args:
-        layout: names all four axes of the input, the first too.
+        layout: The letters of the input's four axes, in their order, such as `"OIHW"` or `"NCHW"`.
+            It must be a permutation of one of the canonical orders. The batch axis counts as one.
+
+    Input shape:
+        A tensor of rank 4, with its axes in the order of `layout`.
+
+    Output shape:
+        A tensor of rank 4, with its axes in canonical order.
+
+    Example:
+
+    >>> print(fx.layers.FilterEncode("NCHW")(tf.zeros((8, 3, 32, 64))).shape)
+    (8, 32, 64, 3)
     """
 
     def call(self, inputs: Any) -> tf.Tensor:
@@ -121,10 +166,26 @@ class FilterEncode(_Layout):
 
 @serializable
 class FilterDecode(_Layout):
-    """Brings `x` out of canonical order, as `filter_decode` does, and keeps its type.
+    """Reorders the axes of a filter or a feature map from canonical order into another.
+
+    This is the reverse of `FilterEncode`, and it works as `fx.filter_decode` does. The canonical
+    order is `OHWI` for a filter, `HWCM` for a depthwise filter and `NHWC` for a feature map. The
+    values keep their type.
 
     Args:
-        layout: names all four axes of the output, the first too.
+        layout: The letters of the output's four axes, in their order, such as `"OIHW"` or `"NCHW"`.
+            It must be a permutation of one of the canonical orders. The batch axis counts as one.
+
+    Input shape:
+        A tensor of rank 4, with its axes in canonical order.
+
+    Output shape:
+        A tensor of rank 4, with its axes in the order of `layout`.
+
+    Example:
+
+    >>> print(fx.layers.FilterDecode("NCHW")(tf.zeros((8, 32, 64, 3))).shape)
+    (8, 3, 32, 64)
     """
 
     def call(self, inputs: Any) -> tf.Tensor:

@@ -74,10 +74,15 @@ class Up(Block):
         self.residual = Residual(width, level, dtype=self.dtype_policy)
 
     def call(self, inputs: Any) -> tf.Tensor:
-        coarse_features, coarse, fine_features, fine, fine_neighbors = inputs
-        context = self.convolution([coarse_features, coarse, self.search([coarse, fine]), fine])
+        coarse_features, coarse, fine_features, fine = inputs
+        nearest = self.search(
+            [coarse.positions, fine.positions],
+            row_splits=coarse.splits,
+            query_row_splits=fine.splits,
+        )
+        context = self.convolution([coarse_features, coarse.positions, nearest, fine.positions])
         features = activate(context + self.skip(fine_features))
-        return self.residual([features, fine, fine_neighbors])
+        return self.residual([features, fine.positions, fine.neighbors])
 
 
 class Encoder(Block):
@@ -98,7 +103,7 @@ class Encoder(Block):
     def call(self, inputs: tuple[tf.Tensor, list[Scale]]) -> list[tf.Tensor]:
         features, scales = inputs
         features, encoded = self.stem(features), []
-        for level, (positions, neighbors, finer_neighbors) in enumerate(scales):
+        for level, (positions, neighbors, finer_neighbors, _) in enumerate(scales):
             if level:
                 finer = scales[level - 1].positions
                 features = self.downs[level - 1]([features, finer, finer_neighbors, positions])

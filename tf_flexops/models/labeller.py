@@ -32,22 +32,39 @@ class Decision(NamedTuple):
 
 @serializable
 class LidarLabeller(FlexopsLayer, OneScanModel):
-    """What `flexops train` saves: it maps one scan, as a file holds it, to logits `[N, classes]`.
+    """A segmenter together with the preparation that a LiDAR scan needs.
 
-    Called on `[positions [N, 3], attributes [N, A]]`, with z up and map coordinates in float64.
-    With a `VoxelSegmenter`, it sets noise aside, estimates the ground, and frees the attributes
-    of the sensor's scale; a column of NaN stands for one that the scan lacks. With a
-    `FlexSegmenter`, it adds heights above the lowest points nearby, and standardises.
+    This is the model that `flexops train` saves. It takes one scan as a file holds it, with z up
+    and map coordinates in float64. With a `VoxelSegmenter`, it sets noise aside, estimates the
+    ground, and makes the attributes independent of the sensor's scale. A column of NaN then stands
+    for an attribute that the scan lacks. With a `FlexSegmenter`, it adds each point's heights above
+    the lowest points nearby, and standardises all features.
 
     Args:
-        classes: the code of each logit.
-        attributes: the name of each column of attributes.
-        segmenter: a `VoxelSegmenter` or a `FlexSegmenter` with as many classes.
-        cell_size: the finest map cell in which it looks for the ground. Like the segmenter's
-            lengths, it is in metres if there are `units`, and else in the positions' units.
-        units: the metres in one unit of the positions, horizontally and vertically, if known.
-        mark_noise: gives noise the codes 7 (low) and 18 (high) in place of one of `classes`.
-        provenance: what it was trained on, as values that JSON can hold.
+        classes: The class code that each logit stands for.
+        attributes: The name of each column of the attributes.
+        segmenter: A `VoxelSegmenter` or a `FlexSegmenter` with one logit for each of `classes`.
+        cell_size: The size of the finest map cell in which the model looks for the ground. Like the
+            segmenter's lengths, it is in metres if `units` is given, and otherwise in the units of
+            the positions.
+        units: The number of metres in one unit of the positions, horizontally and vertically.
+        mark_noise: Whether noise gets the code 7 (low) or 18 (high) in place of one of `classes`.
+        provenance: A record of what the model was trained on, as values that JSON can hold.
+
+    Input shape:
+        A list `[positions, attributes]` of one scan, with shapes `[N, 3]` and
+        `[N, len(attributes)]`.
+
+    Output shape:
+        Logits `[N, len(classes)]`.
+
+    Example:
+
+    >>> segmenter = fx.models.VoxelSegmenter(num_classes=2, widths=(8,))
+    >>> model = fx.models.LidarLabeller([2, 6], ["intensity"], segmenter)
+    >>> positions = np.random.rand(200, 3) * [20, 20, 1] + [770_500, 6_277_500, 100]
+    >>> print(model([positions, np.random.rand(200, 1)]).shape)
+    (200, 2)
     """
 
     def __init__(

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_flexops.layers._base import Shape, serializable
+from tf_flexops.layers._base import serializable
 from tf_flexops.models._blocks import Up
 from tf_flexops.models._class_weights import PointWeighting
 from tf_flexops.models._network import Network
@@ -17,19 +17,50 @@ from tf_flexops.ops.grouping import group
 
 @serializable
 class FlexSegmenter(Network, PointWeighting):
-    """A residual encoder-decoder that gives logits `[B, N, num_classes]`.
+    """A network that gives class logits for every point of a cloud.
 
-    Called on `[positions [B, N, 3], features [B, N, C]]`, with any B and N. A point whose position
-    is not finite is padding: it changes no other point's result, and its logits are 0. Padding
-    and points labelled -1 are left out of the loss and of every metric.
+    It is a residual encoder-decoder of Flex-Convolutions on farthest-point samples of the cloud. A
+    cloud's result does not depend on the other clouds in its batch.
+
+    A point whose position is not finite is padding. It changes no other point's result, and its
+    logits are 0. Padding and points with the label -1 are left out of the loss and of every metric.
+    In `fit`, `class_weight` gives each point the weight of its class.
 
     Args:
-        num_classes: the number of logits for each point.
-        widths: the channels of each scale, finest first. Each keeps a quarter of the points.
-        k: the number of neighbours in each convolution.
-        length_scale: the usual distance from a point to its k-th neighbour, which offsets are
-            divided by. By default it is measured on each cloud, so units do not matter, and the
-            network is blind to size.
+        num_classes: The number of classes.
+        widths: The number of channels at each scale, finest first. Each scale keeps a quarter of
+            the points of the one before it.
+        k: The number of neighbours in each convolution.
+        length_scale: The usual distance from a point to its `k`-th neighbour. Offsets between
+            points are divided by it. By default it is measured on each cloud, so that units do not
+            matter and the network cannot see how large an object is.
+
+    Call arguments:
+        inputs: The list `[positions, features]`, or `[positions, features, row_splits]`.
+        row_splits: The row splits of a packed batch, if they are not in the list.
+
+    Input shape:
+        A batch of clouds, in one of three forms. All three use the same weights.
+
+        - Dense: `positions` is `[B, N, 3]` and `features` is `[B, N, C]`.
+        - Ragged: both are a `tf.RaggedTensor`, `[B, None, 3]` and `[B, None, C]`.
+        - Packed: `positions` is `[P, 3]`, `features` is `[P, C]` and `row_splits` is `[B + 1]`.
+
+    Output shape:
+        Logits in the form of the input. They are `[B, N, num_classes]` for a dense batch, a
+        `tf.RaggedTensor` `[B, None, num_classes]` for a ragged one, and `[P, num_classes]` for a
+        packed one.
+
+    Example:
+
+    >>> model = fx.models.FlexSegmenter(num_classes=5, widths=(8, 16))
+    >>> positions = np.random.rand(2, 100, 3).astype("float32")
+    >>> features = np.ones((2, 100, 1), "float32")
+    >>> print(model([positions, features]).shape)
+    (2, 100, 5)
+    >>> ragged = [tf.RaggedTensor.from_tensor(x, lengths=[100, 30]) for x in (positions, features)]
+    >>> print(model(ragged)[1].shape)
+    (30, 5)
     """
 
     def __init__(
@@ -49,16 +80,12 @@ class FlexSegmenter(Network, PointWeighting):
         # A softmax needs more than 16 bits.
         self.logits = keras.layers.Dense(self.num_classes, dtype=self.variable_dtype)
 
-    def call(self, inputs: Any) -> tf.Tensor:
-        encoded, scales, order = self.encode(inputs)
+    def _compute_logits(
+        self, positions: tf.Tensor, features: tf.Tensor, row_splits: tf.Tensor | None
+    ) -> tf.Tensor:
+        encoded, scales, order = self.encode([positions, features], row_splits)
         features = encoded[-1]
         for level, up in reversed(list(enumerate(self.ups))):
-            fine, coarse = scales[level : level + 2]
-            features = up(
-                [features, coarse.positions, encoded[level], fine.positions, fine.neighbors]
-            )
+            features = up([features, scales[level + 1], encoded[level], scales[level]])
         logits = tf.where(is_real(scales[0].positions), self.logits(self.hidden(features)), 0)
         return group(logits, argsort(order))
-
-    def compute_output_shape(self, input_shape: Any) -> Shape:
-        return (*input_shape[0][:-1], self.num_classes)

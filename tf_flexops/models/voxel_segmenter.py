@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_flexops.layers._base import Shape, serializable
+from tf_flexops.layers._base import serializable
 from tf_flexops.models._blocks import Block, Residual, activate
 from tf_flexops.models._class_weights import PointWeighting
 from tf_flexops.models._network import PointModel
@@ -56,17 +56,44 @@ class Ascent(Block):
 
 @serializable
 class VoxelSegmenter(PointModel, PointWeighting):
-    """An encoder-decoder for scans of any density, which gives logits `[B, N, num_classes]`.
+    """A network that gives class logits for every point of a scan, whatever the scan's density.
 
-    Called on `[positions [B, N, 3], features [B, N, C]]`, with z up. It treats padding and the
-    label -1 as `FlexSegmenter` does. The convolutions run on the means of voxels, so a dense scan
-    costs little more than a thinned one, and a last layer tells apart the points of one voxel.
+    It is an encoder-decoder for scans whose z axis points up and whose scale is known. Its
+    convolutions run on the means of voxels, so a dense scan costs little more than a thinned one. A
+    last layer tells apart the points within one voxel.
+
+    It treats padding, the label -1 and `class_weight` as `FlexSegmenter` does. It has no gradient
+    in the positions, and XLA cannot compile it.
 
     Args:
-        num_classes: the number of logits for each point.
-        voxel_size: the edge of the finest voxels, in the positions' units.
-        widths: the channels of each scale, finest first. The edge grows 2.5-fold with each.
-        k: the most neighbours in a convolution. They lie within four edges.
+        num_classes: The number of classes.
+        voxel_size: The length of an edge of the finest voxels, in the units of the positions.
+        widths: The number of channels at each scale, finest first. Each scale's voxels are 2.5
+            times as wide as those of the one before it.
+        k: The largest number of neighbours in a convolution. They lie within four voxel edges.
+
+    Call arguments:
+        inputs: The list `[positions, features]`, or `[positions, features, row_splits]`.
+        row_splits: The row splits of a packed batch, if they are not in the list.
+
+    Input shape:
+        A batch of clouds, in one of three forms. All three use the same weights.
+
+        - Dense: `positions` is `[B, N, 3]` and `features` is `[B, N, C]`.
+        - Ragged: both are a `tf.RaggedTensor`, `[B, None, 3]` and `[B, None, C]`.
+        - Packed: `positions` is `[P, 3]`, `features` is `[P, C]` and `row_splits` is `[B + 1]`.
+
+    Output shape:
+        Logits in the form of the input. They are `[B, N, num_classes]` for a dense batch, a
+        `tf.RaggedTensor` `[B, None, num_classes]` for a ragged one, and `[P, num_classes]` for a
+        packed one.
+
+    Example:
+
+    >>> model = fx.models.VoxelSegmenter(num_classes=5, voxel_size=0.5, widths=(8, 16))
+    >>> positions = 10 * np.random.rand(1, 200, 3)
+    >>> print(model([positions, np.ones((1, 200, 1))]).shape)
+    (1, 200, 5)
     """
 
     def __init__(
@@ -92,17 +119,27 @@ class VoxelSegmenter(PointModel, PointWeighting):
         # A softmax needs more than 16 bits.
         self.logits = keras.layers.Dense(self.num_classes, dtype=self.variable_dtype)
 
-    def call(self, inputs: Any) -> tf.Tensor:
-        positions, features = self.checked(inputs)
+    def _compute_logits(
+        self, positions: tf.Tensor, features: tf.Tensor, row_splits: tf.Tensor | None
+    ) -> tf.Tensor:
         real = is_real(positions)
-        return tf.where(real, self.label(positions, tf.where(real, features, 0)), 0)
+        features = tf.where(real, features, 0)
+        if row_splits is None:
+            return tf.where(real, self.label(positions, features), 0)
+        return tf.where(real, self._label_packed(positions, features, row_splits), 0)
 
     def label(self, positions: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
-        """As a call, but a point with no position is labelled by its own features alone."""
+        """Gives the logits of a dense batch, with one difference from a call of the model.
+
+        A point whose position is not finite is labelled by its own features, and does not get 0.
+        """
         batch, size = tf.unstack(tf.shape(positions, tf.int64)[:2], 2)
-        points = tf.stop_gradient(tf.reshape(positions, [-1, 3]))
-        own = tf.cast(tf.reshape(features, [-1, self.channels]), self.compute_dtype)
-        splits = tf.range(batch + 1) * size
+        points, rows = tf.reshape(positions, [-1, 3]), tf.reshape(features, [-1, self.channels])
+        logits = self._label_packed(points, rows, tf.range(batch + 1) * size)
+        return tf.reshape(logits, [batch, size, self.num_classes])
+
+    def _label_packed(self, points: tf.Tensor, rows: tf.Tensor, splits: tf.Tensor) -> tf.Tensor:
+        points, own = tf.stop_gradient(points), tf.cast(rows, self.compute_dtype)
         levels = build_levels(points, splits, self.voxel_size, len(self.widths), self.k)
 
         features, encoded = own, []
@@ -120,10 +157,7 @@ class VoxelSegmenter(PointModel, PointWeighting):
         # With oneDNN, TensorFlow would fuse the dense layer, the sum and the activation into a node
         # with no op, and give up optimising the graph. The check of the shape keeps them apart.
         hidden = tf.nn.relu(tf.ensure_shape(hidden, [None, self.widths[0]]))
-        return tf.reshape(self.logits(hidden), [batch, size, self.num_classes])
-
-    def compute_output_shape(self, input_shape: Any) -> Shape:
-        return (*input_shape[0][:-1], self.num_classes)
+        return self.logits(hidden)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"voxel_size": self.voxel_size}
