@@ -11,6 +11,19 @@
 
 namespace flexops {
 
+// Allocates the outputs that an op declares with LateOutput, which all have one length.
+class LateOutputs {
+ public:
+  // `length`, or if that could never fit in the device's memory, the most that could.
+  virtual int64_t MostThatFit(int64_t length) const = 0;
+  // Call this once, before Call::Out. If the outputs do not fit, it throws a std::bad_alloc that
+  // ends the op with the error "a result with <length> <items> needs ... bytes".
+  virtual void Allocate(int64_t length, std::string_view items) = 0;
+
+ protected:
+  ~LateOutputs() = default;
+};
+
 struct Call {
   struct Buffer {
     void* data;
@@ -18,21 +31,24 @@ struct Call {
   };
 
   template <typename T>
-  const T* In(int input) const {
-    return static_cast<const T*>(inputs[input].data);
+  const T* In(InputArg input) const {
+    return static_cast<const T*>(inputs[input.index].data);
   }
   template <typename T>
-  T* Out(int output) const {
-    return static_cast<T*>(outputs[output].data);
+  T* Out(OutputArg output) const {
+    return static_cast<T*>(outputs[output.index].data);
   }
-  Positions InPositions(int input) const { return {inputs[input].data, inputs[input].is_double}; }
-  MutablePositions OutPositions(int output) const {
-    return {outputs[output].data, outputs[output].is_double};
+  Positions InPositions(InputArg input) const {
+    return {inputs[input.index].data, inputs[input.index].is_double};
+  }
+  MutablePositions OutPositions(OutputArg output) const {
+    return {outputs[output.index].data, outputs[output.index].is_double};
   }
   int64_t operator[](std::string_view dim) const { return rule[dim]; }
 
   ShapeRule rule;
   std::vector<Buffer> inputs, outputs;
+  LateOutputs* late = nullptr;
   // Returns once all work so far is done. It stalls a GPU, so it is only for taking times.
   std::function<Status()> wait_for_device = [] { return Status(); };
 };

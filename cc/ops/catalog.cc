@@ -1,7 +1,5 @@
 #include "cc/ops/catalog.h"
 
-#include <algorithm>
-
 namespace flexops {
 namespace {
 
@@ -16,28 +14,32 @@ State& TheState() {
   return *state;
 }
 
-bool IsFirstOfItsOp(const CatalogEntry& entry) {
-  const auto same_op = [&](const CatalogEntry& other) { return other.op == entry.op; };
-  return &*std::find_if(Catalog().begin(), Catalog().end(), same_op) == &entry;
-}
-
 }  // namespace
 
-const std::vector<CatalogEntry>& Catalog() { return TheState().entries; }
-
-bool AddToCatalog(const CatalogEntry& entry) {
-  TheState().entries.push_back(entry);
-  if (!IsFirstOfItsOp(Catalog().back())) return true;
+void AddToCatalog(CatalogEntry entry) {
   for (const auto watcher : TheState().watchers) watcher(entry);
-  return true;
+  TheState().entries.push_back(std::move(entry));
 }
 
 bool WatchCatalog(void (*watcher)(const CatalogEntry&)) {
   TheState().watchers.push_back(watcher);
-  for (const CatalogEntry& entry : Catalog()) {
-    if (IsFirstOfItsOp(entry)) watcher(entry);
-  }
+  for (const CatalogEntry& entry : TheState().entries) watcher(entry);
   return true;
+}
+
+absl::StatusOr<std::unique_ptr<Operation>> MakeOperation(const tf::NodeDef& node) {
+  tf::DataType type = tf::DT_INVALID;
+  tf::TryGetNodeAttr(node, "T", &type);
+  for (const CatalogEntry& entry : TheState().entries) {
+    if (node.op() != entry.op) continue;
+    for (const CatalogEntry::Kernel& kernel : entry.kernels) {
+      if (kernel.type != type && kernel.type != tf::DT_INVALID) continue;
+      std::unique_ptr<Operation> operation = kernel.make(node);
+      TF_RETURN_IF_ERROR(operation->declaration().status());
+      return operation;
+    }
+  }
+  return absl::NotFoundError(absl::StrCat(node.op(), " has no kernel for these types"));
 }
 
 }  // namespace flexops

@@ -1,33 +1,33 @@
-// Every op and type that the FLEXOPS_REGISTER_* macros have registered, for cc/xla to serve.
-// It is written only while the library loads.
+// Every op that FLEXOPS_REGISTER_OP has registered. It is written only while the library loads.
 #ifndef CC_OPS_CATALOG_H_
 #define CC_OPS_CATALOG_H_
 
 #include <memory>
-#include <string>
 #include <vector>
 
-namespace tensorflow {
-class KernelDef;
-}
+#include "absl/status/statusor.h"
+#include "cc/ops/operation.h"
 
 namespace flexops {
 
-class Operation;
-
 struct CatalogEntry {
-  std::string op;
-  const tensorflow::KernelDef* kernel;  // with the types and HostMemory arguments
-  std::unique_ptr<Operation> (*make)();
+  struct Kernel {
+    tf::DataType type;  // the attribute T, or DT_INVALID for any
+    std::unique_ptr<Operation> (*make)(const tf::AttrSlice& attributes);
+  };
+
+  const char* op;
+  Signature signature;
+  std::vector<Kernel> kernels;
 };
 
-const std::vector<CatalogEntry>& Catalog();
+void AddToCatalog(CatalogEntry entry);
 
-// These return true, so that they can initialise a static variable.
-bool AddToCatalog(const CatalogEntry& entry);
-// Shows `watcher` the first entry of each op, whether that was added earlier or comes later: files
-// are initialised in no fixed order.
+// Shows `watcher` each entry, whether that was added earlier or comes later: files are initialised
+// in no fixed order. Returns true, so that it can initialise a static variable.
 bool WatchCatalog(void (*watcher)(const CatalogEntry&));
+
+absl::StatusOr<std::unique_ptr<Operation>> MakeOperation(const tf::NodeDef& node);
 
 }  // namespace flexops
 

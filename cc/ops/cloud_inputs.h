@@ -15,14 +15,21 @@ inline Dims CloudDims(bool packed, Dims dims) {
 
 // `size` names the number of points.
 template <typename T>
-Status ReadClouds(const Call& call, bool packed, int input, int splits, const char* splits_name,
-                  const char* size, Clouds<T>& clouds) {
+Status ReadClouds(const Call& call, bool packed, InputArg input, InputArg splits, const char* size,
+                  Clouds<T>& clouds) {
   if (!packed) {
-    clouds = {call.In<T>(input), call["B?"], call[size], nullptr};
+    clouds = {.coordinates = call.In<T>(input),
+              .count = call["B?"],
+              .size = call[size],
+              .splits = nullptr};
     return {};
   }
-  clouds = {call.In<T>(input), call["B"], 0, call.In<int64_t>(splits)};
-  return CheckRowSplits(splits_name, clouds.splits, clouds.count + 1, call[size]);
+  clouds = {.coordinates = call.In<T>(input),
+            .count = call["B"],
+            .size = 0,
+            .splits = call.In<int64_t>(splits)};
+  return CheckRowSplits(std::string(splits.name).c_str(), clouds.splits, clouds.count + 1,
+                        call[size]);
 }
 
 }  // namespace flexops

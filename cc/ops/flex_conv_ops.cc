@@ -1,163 +1,146 @@
 #include "cc/kernels/flex_conv/flex_conv.h"
-#include "cc/ops/adapter.h"
 #include "cc/ops/list_inputs.h"
+#include "cc/ops/registration.h"
 
 namespace flexops {
 namespace {
 
-// Every op here starts with these inputs.
-enum { kFeatures, kPositions, kQueryPositions, kNeighbors };
-
 constexpr char kPositionTypes[] = "P: {float, double}";
 
-// `feature_rows` is "N" or, for the transpose, "M".
-void CloudShapes(ShapeRule& rule, std::string_view feature_rows) {
-  rule.Input(kPositions, "positions", {"B?", "N", "D"});
-  rule.Input(kQueryPositions, "query_positions", {"B?", "M", "D"});
-  rule.Input(kFeatures, "features", {"B?", feature_rows, "Cin"});
-}
+// The first inputs of every op here.
+struct ConvolutionInputs : Declaration {
+  using Declaration::Declaration;
+  const InputArg features = Input("features: T");
+  const InputArg positions = Input("positions: P");
+  const InputArg query_positions = Input("query_positions: P");
+  const InputArg neighbors = Input("neighbors: int32");
 
-template <typename T>
-Terms<T> TermsOf(const Call& call, const Lists& lists) {
-  // With no output channel the weights are empty, and nothing bounds the input channels.
-  return {lists,
-          call["D"],
-          call["Cout"] == 0 ? 0 : call["Cin"],
-          call.In<T>(kFeatures),
-          call.InPositions(kPositions),
-          call.InPositions(kQueryPositions)};
-}
-
-template <bool kTranspose>
-struct FlexConvOp {
-  enum { kTheta = kNeighbors + 1, kBias, kInverse };
-
-  template <typename Source>
-  absl::Status ReadAttributes(Source* source) {
-    return source->GetAttr("normalize", &normalize);
+  // `feature_rows` is "N" or, for the transpose, "M".
+  void CloudShapes(ShapeRule& rule, std::string_view feature_rows) const {
+    rule.Input(positions, {"B?", "N", "D"});
+    rule.Input(query_positions, {"B?", "M", "D"});
+    rule.Input(features, {"B?", feature_rows, "Cin"});
   }
+
+  template <typename T>
+  Terms<T> TermsOf(const Call& call, const Lists& lists) const {
+    // With no output channel the weights are empty, and nothing bounds the input channels.
+    return {.lists = lists,
+            .dims = call["D"],
+            .channels = call["Cout"] == 0 ? 0 : call["Cin"],
+            .features = call.In<T>(features),
+            .source_positions = call.InPositions(positions),
+            .row_positions = call.InPositions(query_positions)};
+  }
+};
+
+// The transpose reads `inverse`, which is InvertNeighbors of `neighbors`; its gradient reads both.
+template <bool kRagged, bool kTranspose>
+struct FlexConvOp : ConvolutionInputs {
+  using ConvolutionInputs::ConvolutionInputs;
+  const InputArg neighbor_splits = InputIf(kRagged, "neighbor_splits: int64");
+  const InputArg theta = Input("theta: T");
+  const InputArg bias = Input("bias: T");
+  const InputArg inverse = InputIf(kTranspose, "inverse: int32");
+  const InputArg inverse_splits = InputIf(kTranspose, "inverse_splits: int64");
+  const OutputArg output = Output("output: T");
+  const OutputArg counts = Output("counts: int32");
+  const bool normalize = Attr<bool>("normalize: bool = false");
+  const FeatureTypes types{*this};
+  const tf::DataType position_type = Attr<tf::DataType>(kPositionTypes);
 
   void Shapes(ShapeRule& rule) const {
     CloudShapes(rule, kTranspose ? "M" : "N");
-    DenseListShapes(rule, kNeighbors);
-    rule.Input(kTheta, "theta", {"D", "Cin", "Cout"});
-    rule.Input(kBias, "bias", {"Cin", "Cout"});
-    if (kTranspose) InverseListShapes(rule, kInverse);
-    rule.Output({"B?", kTranspose ? "N" : "M", "Cout"});
-    rule.Output({"B?", kTranspose ? "N" : "M"});
+    ListShapes(rule, neighbors, neighbor_splits, kRagged);
+    rule.Input(theta, {"D", "Cin", "Cout"});
+    rule.Input(bias, {"Cin", "Cout"});
+    if (kTranspose) InverseListShapes(rule, inverse, inverse_splits);
+    rule.Output(output, {"B?", kTranspose ? "N" : "M", "Cout"});
+    rule.Output(counts, {"B?", kTranspose ? "N" : "M"});
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
     Terms<T> terms =
-        TermsOf<T>(call, kTranspose ? InverseLists(call, kInverse) : DenseLists(call, kNeighbors));
+        TermsOf<T>(call, kTranspose ? InverseLists(call, inverse, inverse_splits)
+                                    : AnyLists(call, neighbors, neighbor_splits, kRagged));
     if (kTranspose) std::swap(terms.source_positions, terms.row_positions);
-    return FlexConv<Device, T>()(
-        device, {terms, call["Cout"], call.In<T>(kTheta), call.In<T>(kBias), kTranspose, normalize,
-                 call.Out<T>(0), call.Out<int32_t>(1)});
+    return FlexConv<Device, T>()(device, {.terms = terms,
+                                          .out_channels = call["Cout"],
+                                          .theta = call.In<T>(theta),
+                                          .bias = call.In<T>(bias),
+                                          .negate_offsets = kTranspose,
+                                          .normalize = normalize,
+                                          .output = call.Out<T>(output),
+                                          .counts = call.Out<int32_t>(counts)});
   }
-
-  bool normalize;
 };
+FLEXOPS_REGISTER_OP("Flexops>FlexConv", FlexConvOp<false, false>);
+FLEXOPS_REGISTER_OP("Flexops>FlexConvTranspose", FlexConvOp<false, true>);
+FLEXOPS_REGISTER_OP("Flexops>RaggedFlexConv", FlexConvOp<true, false>);
+FLEXOPS_REGISTER_OP("Flexops>RaggedFlexConvTranspose", FlexConvOp<true, true>);
 
-REGISTER_OP("Flexops>FlexConv")
-    .Input("features: T")
-    .Input("positions: P")
-    .Input("query_positions: P")
-    .Input("neighbors: int32")
-    .Input("theta: T")
-    .Input("bias: T")
-    .Output("output: T")
-    .Output("counts: int32")
-    .Attr("normalize: bool = false")
-    .Attr(kFeatureTypes)
-    .Attr(kPositionTypes)
-    .SetShapeFn(ShapeFunction<FlexConvOp<false>>);
-FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexConv"), FlexConvOp<false>);
-
-// The kernel reads `inverse`, which is InvertNeighbors of `neighbors`; the gradient reads both.
-REGISTER_OP("Flexops>FlexConvTranspose")
-    .Input("features: T")
-    .Input("positions: P")
-    .Input("query_positions: P")
-    .Input("neighbors: int32")
-    .Input("theta: T")
-    .Input("bias: T")
-    .Input("inverse: int32")
-    .Input("inverse_splits: int64")
-    .Output("output: T")
-    .Output("counts: int32")
-    .Attr("normalize: bool = false")
-    .Attr(kFeatureTypes)
-    .Attr(kPositionTypes)
-    .SetShapeFn(ShapeFunction<FlexConvOp<true>>);
-FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexConvTranspose"), FlexConvOp<true>);
-
-struct FlexConvWeightGradOp : NoAttributes {
-  enum { kOutputGrad = kNeighbors + 1 };
+template <bool kRagged>
+struct FlexConvWeightGradOp : ConvolutionInputs {
+  using ConvolutionInputs::ConvolutionInputs;
+  const InputArg neighbor_splits = InputIf(kRagged, "neighbor_splits: int64");
+  const InputArg output_grad = Input("output_grad: T");
+  const OutputArg theta_grad = Output("theta_grad: T");
+  const OutputArg bias_grad = Output("bias_grad: T");
+  const FeatureTypes types{*this};
+  const tf::DataType position_type = Attr<tf::DataType>(kPositionTypes);
 
   void Shapes(ShapeRule& rule) const {
     CloudShapes(rule, "N");
-    DenseListShapes(rule, kNeighbors);
-    rule.Input(kOutputGrad, "output_grad", {"B?", "M", "Cout"});
-    rule.Output({"D", "Cin", "Cout"});
-    rule.Output({"Cin", "Cout"});
+    ListShapes(rule, neighbors, neighbor_splits, kRagged);
+    rule.Input(output_grad, {"B?", "M", "Cout"});
+    rule.Output(theta_grad, {"D", "Cin", "Cout"});
+    rule.Output(bias_grad, {"Cin", "Cout"});
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    return FlexConvWeightGrad<Device, T>()(
-        device, {TermsOf<T>(call, DenseLists(call, kNeighbors)), call["Cout"],
-                 call.In<T>(kOutputGrad), call.Out<T>(0), call.Out<T>(1)});
+    const Lists lists = AnyLists(call, neighbors, neighbor_splits, kRagged);
+    return FlexConvWeightGrad<Device, T>()(device, {.terms = TermsOf<T>(call, lists),
+                                                    .out_channels = call["Cout"],
+                                                    .output_grad = call.In<T>(output_grad),
+                                                    .theta_grad = call.Out<T>(theta_grad),
+                                                    .bias_grad = call.Out<T>(bias_grad)});
   }
 };
+FLEXOPS_REGISTER_OP("Flexops>FlexConvWeightGrad", FlexConvWeightGradOp<false>);
+FLEXOPS_REGISTER_OP("Flexops>RaggedFlexConvWeightGrad", FlexConvWeightGradOp<true>);
 
-REGISTER_OP("Flexops>FlexConvWeightGrad")
-    .Input("features: T")
-    .Input("positions: P")
-    .Input("query_positions: P")
-    .Input("neighbors: int32")
-    .Input("output_grad: T")
-    .Output("theta_grad: T")
-    .Output("bias_grad: T")
-    .Attr(kFeatureTypes)
-    .Attr(kPositionTypes)
-    .SetShapeFn(ShapeFunction<FlexConvWeightGradOp>);
-FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexConvWeightGrad"), FlexConvWeightGradOp);
-
-struct FlexConvOffsetGradOp : RaggedAttribute {
-  enum { kTheta = kNeighbors + 2, kOutputGrad };
+struct FlexConvOffsetGradOp : ConvolutionInputs {
+  using ConvolutionInputs::ConvolutionInputs;
+  const InputArg neighbor_splits = Input("neighbor_splits: int64");
+  const InputArg theta = Input("theta: T");
+  const InputArg output_grad = Input("output_grad: T");
+  const OutputArg offsets_grad = Output("offsets_grad: P");
+  const bool ragged = Attr<bool>("ragged: bool = false");
+  const FeatureTypes types{*this};
+  const tf::DataType position_type = Attr<tf::DataType>(kPositionTypes);
 
   void Shapes(ShapeRule& rule) const {
     CloudShapes(rule, "N");
-    ListShapes(rule, kNeighbors, ragged);
-    rule.Input(kTheta, "theta", {"D", "Cin", "Cout"});
-    rule.Input(kOutputGrad, "output_grad", {"B?", "M", "Cout"});
-    rule.Output({"B?", "M", "D"});
+    ListShapes(rule, neighbors, neighbor_splits, ragged);
+    rule.Input(theta, {"D", "Cin", "Cout"});
+    rule.Input(output_grad, {"B?", "M", "Cout"});
+    rule.Output(offsets_grad, {"B?", "M", "D"});
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    return FlexConvOffsetGrad<Device, T>()(
-        device, {TermsOf<T>(call, AnyLists(call, kNeighbors, ragged)), call["Cout"],
-                 call.In<T>(kTheta), call.In<T>(kOutputGrad), call.OutPositions(0)});
+    const Lists lists = AnyLists(call, neighbors, neighbor_splits, ragged);
+    return FlexConvOffsetGrad<Device, T>()(device,
+                                           {.terms = TermsOf<T>(call, lists),
+                                            .out_channels = call["Cout"],
+                                            .theta = call.In<T>(theta),
+                                            .output_grad = call.In<T>(output_grad),
+                                            .offsets_grad = call.OutPositions(offsets_grad)});
   }
 };
-
-REGISTER_OP("Flexops>FlexConvOffsetGrad")
-    .Input("features: T")
-    .Input("positions: P")
-    .Input("query_positions: P")
-    .Input("neighbors: int32")
-    .Input("neighbor_splits: int64")
-    .Input("theta: T")
-    .Input("output_grad: T")
-    .Output("offsets_grad: P")
-    .Attr("ragged: bool = false")
-    .Attr(kFeatureTypes)
-    .Attr(kPositionTypes)
-    .SetShapeFn(ShapeFunction<FlexConvOffsetGradOp>);
-FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexConvOffsetGrad"), FlexConvOffsetGradOp);
+FLEXOPS_REGISTER_OP("Flexops>FlexConvOffsetGrad", FlexConvOffsetGradOp);
 
 }  // namespace
 }  // namespace flexops

@@ -1,104 +1,99 @@
 #include "cc/kernels/flex_pool/flex_pool.h"
-#include "cc/ops/adapter.h"
 #include "cc/ops/list_inputs.h"
+#include "cc/ops/registration.h"
 
 namespace flexops {
 namespace {
 
-enum { kFeatures, kNeighbors };
+struct PoolInputs : Declaration {
+  using Declaration::Declaration;
+  const InputArg features = Input("features: T");
+  const InputArg neighbors = Input("neighbors: int32");
+  const InputArg neighbor_splits = Input("neighbor_splits: int64");
 
-void PoolShapes(ShapeRule& rule, bool ragged) {
-  rule.Input(kFeatures, "features", {"B?", "N", "C"});
-  ListShapes(rule, kNeighbors, ragged);
-  rule.Output({"B?", "M", "C"});
-}
-
-struct FlexPoolOp : RaggedAttribute {
-  template <typename Source>
-  absl::Status ReadAttributes(Source* source) {
-    std::string name;
-    TF_RETURN_IF_ERROR(source->GetAttr("reduction", &name));
-    reduction = name == "max"    ? Reduction::kMax
-                : name == "mean" ? Reduction::kMean
-                                 : Reduction::kSum;
-    return RaggedAttribute::ReadAttributes(source);
+  void InputShapes(ShapeRule& rule, bool ragged) const {
+    rule.Input(features, {"B?", "N", "C"});
+    ListShapes(rule, neighbors, neighbor_splits, ragged);
   }
+};
+
+struct FlexPoolOp : PoolInputs {
+  using PoolInputs::PoolInputs;
+  const OutputArg output = Output("output: T");
+  const OutputArg counts = Output("counts: int32");
+  const Reduction reduction = Choice<Reduction>("reduction: {'max', 'mean', 'sum'} = 'max'");
+  const bool ragged = Attr<bool>("ragged: bool = false");
+  const FeatureTypes types{*this};
 
   void Shapes(ShapeRule& rule) const {
-    PoolShapes(rule, ragged);
-    rule.Output({"B?", "M"});
+    InputShapes(rule, ragged);
+    rule.Output(output, {"B?", "M", "C"});
+    rule.Output(counts, {"B?", "M"});
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    return FlexPool<Device, T>()(
-        device, {AnyLists(call, kNeighbors, ragged), call["C"], reduction, call.In<T>(kFeatures),
-                 call.Out<T>(0), call.Out<int32_t>(1)});
+    return FlexPool<Device, T>()(device,
+                                 {.lists = AnyLists(call, neighbors, neighbor_splits, ragged),
+                                  .channels = call["C"],
+                                  .reduction = reduction,
+                                  .features = call.In<T>(features),
+                                  .output = call.Out<T>(output),
+                                  .counts = call.Out<int32_t>(counts)});
   }
-
-  Reduction reduction;
 };
-
-REGISTER_OP("Flexops>FlexPool")
-    .Input("features: T")
-    .Input("neighbors: int32")
-    .Input("neighbor_splits: int64")
-    .Output("output: T")
-    .Output("counts: int32")
-    .Attr("reduction: {'max', 'mean', 'sum'} = 'max'")
-    .Attr("ragged: bool = false")
-    .Attr(kFeatureTypes)
-    .SetShapeFn(ShapeFunction<FlexPoolOp>);
-FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexPool"), FlexPoolOp);
+FLEXOPS_REGISTER_OP("Flexops>FlexPool", FlexPoolOp);
 
 // An op of its own, so that inference does not pay for it.
-struct FlexPoolWinnersOp : RaggedAttribute {
-  void Shapes(ShapeRule& rule) const { PoolShapes(rule, ragged); }
-
-  template <typename T, typename Device>
-  Status Run(const Device& device, const Call& call) const {
-    return FlexPoolWinners<Device, T>()(device, {AnyLists(call, kNeighbors, ragged), call["C"],
-                                                 call.In<T>(kFeatures), call.Out<int32_t>(0)});
-  }
-};
-
-REGISTER_OP("Flexops>FlexPoolWinners")
-    .Input("features: T")
-    .Input("neighbors: int32")
-    .Input("neighbor_splits: int64")
-    .Output("winners: int32")
-    .Attr("ragged: bool = false")
-    .Attr(kFeatureTypes)
-    .SetShapeFn(ShapeFunction<FlexPoolWinnersOp>);
-FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexPoolWinners"), FlexPoolWinnersOp);
-
-struct FlexPoolMaxGradOp : NoAttributes {
-  enum { kOutputGrad, kWinners, kInverse };
+struct FlexPoolWinnersOp : PoolInputs {
+  using PoolInputs::PoolInputs;
+  const OutputArg winners = Output("winners: int32");
+  const bool ragged = Attr<bool>("ragged: bool = false");
+  const FeatureTypes types{*this};
 
   void Shapes(ShapeRule& rule) const {
-    rule.Input(kOutputGrad, "output_grad", {"B?", "M", "C"});
-    rule.Input(kWinners, "winners", {"B?", "M", "C"});
-    InverseListShapes(rule, kInverse);
-    rule.Output({"B?", "N", "C"});
+    InputShapes(rule, ragged);
+    rule.Output(winners, {"B?", "M", "C"});
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    return FlexPoolMaxGrad<Device, T>()(
-        device, {InverseLists(call, kInverse), call["C"], call.In<T>(kOutputGrad),
-                 call.In<int32_t>(kWinners), call.Out<T>(0)});
+    return FlexPoolWinners<Device, T>()(
+        device, {.lists = AnyLists(call, neighbors, neighbor_splits, ragged),
+                 .channels = call["C"],
+                 .features = call.In<T>(features),
+                 .winners = call.Out<int32_t>(winners)});
   }
 };
+FLEXOPS_REGISTER_OP("Flexops>FlexPoolWinners", FlexPoolWinnersOp);
 
-REGISTER_OP("Flexops>FlexPoolMaxGrad")
-    .Input("output_grad: T")
-    .Input("winners: int32")
-    .Input("inverse: int32")
-    .Input("inverse_splits: int64")
-    .Output("features_grad: T")
-    .Attr(kFeatureTypes)
-    .SetShapeFn(ShapeFunction<FlexPoolMaxGradOp>);
-FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>FlexPoolMaxGrad"), FlexPoolMaxGradOp);
+struct FlexPoolMaxGradOp : Declaration {
+  using Declaration::Declaration;
+  const InputArg output_grad = Input("output_grad: T");
+  const InputArg winners = Input("winners: int32");
+  const InputArg inverse = Input("inverse: int32");
+  const InputArg inverse_splits = Input("inverse_splits: int64");
+  const OutputArg features_grad = Output("features_grad: T");
+  const FeatureTypes types{*this};
+
+  void Shapes(ShapeRule& rule) const {
+    rule.Input(output_grad, {"B?", "M", "C"});
+    rule.Input(winners, {"B?", "M", "C"});
+    InverseListShapes(rule, inverse, inverse_splits);
+    rule.Output(features_grad, {"B?", "N", "C"});
+  }
+
+  template <typename T, typename Device>
+  Status Run(const Device& device, const Call& call) const {
+    return FlexPoolMaxGrad<Device, T>()(device,
+                                        {.inverse = InverseLists(call, inverse, inverse_splits),
+                                         .channels = call["C"],
+                                         .output_grad = call.In<T>(output_grad),
+                                         .winners = call.In<int32_t>(winners),
+                                         .features_grad = call.Out<T>(features_grad)});
+  }
+};
+FLEXOPS_REGISTER_OP("Flexops>FlexPoolMaxGrad", FlexPoolMaxGradOp);
 
 }  // namespace
 }  // namespace flexops

@@ -1,118 +1,104 @@
 // What interpolation and normals do with the neighbours that a search has found.
 #include "cc/kernels/interpolate/interpolate.h"
 #include "cc/kernels/normals/normals.h"
-#include "cc/ops/adapter.h"
 #include "cc/ops/list_inputs.h"
+#include "cc/ops/registration.h"
 
 namespace flexops {
 namespace {
 
-enum { kFeatures, kNeighbors };
-
 constexpr char kWeightTypes[] = "W: {float, double}";
 
+// This op, its transpose and NeighborDots are one another's gradients. The transpose reads
+// `inverse`, which is InvertNeighbors of `neighbors`, by slot.
 template <bool kTranspose>
-struct WeightedSumOp : NoAttributes {
-  enum { kWeights = kNeighbors + 1, kInverse };
+struct WeightedSumOp : Declaration {
+  using Declaration::Declaration;
+  const InputArg features = Input("features: T");
+  const InputArg neighbors = Input("neighbors: int32");
+  const InputArg weights = Input("weights: W");
+  const InputArg inverse = InputIf(kTranspose, "inverse: int32");
+  const InputArg inverse_splits = InputIf(kTranspose, "inverse_splits: int64");
+  const OutputArg output = Output("output: T");
+  const FeatureTypes types{*this};
+  const tf::DataType weight_type = Attr<tf::DataType>(kWeightTypes);
 
   void Shapes(ShapeRule& rule) const {
-    rule.Input(kFeatures, "features", {"B?", kTranspose ? "M" : "N", "C"});
-    DenseListShapes(rule, kNeighbors);
-    rule.Input(kWeights, "weights", {"B?", "M", "K"});
+    rule.Input(features, {"B?", kTranspose ? "M" : "N", "C"});
+    DenseListShapes(rule, neighbors);
+    rule.Input(weights, {"B?", "M", "K"});
     if (kTranspose) {
-      InverseListShapes(rule, kInverse);
+      InverseListShapes(rule, inverse, inverse_splits);
       rule.SetProduct("slots", {"M", "K"});
       LimitSlots(rule);
     }
-    rule.Output({"B?", kTranspose ? "N" : "M", "C"});
+    rule.Output(output, {"B?", kTranspose ? "N" : "M", "C"});
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    Lists lists = kTranspose ? InverseLists(call, kInverse) : DenseLists(call, kNeighbors);
-    if (kTranspose) lists.sources = call["slots"];
-    return WeightedSum<Device, T>()(
-        device, {lists, kTranspose ? call["K"] : 0, call["C"], call.In<T>(kFeatures),
-                 call.InPositions(kWeights), call.Out<T>(0)});
+    const Lists lists = kTranspose ? InverseLists(call, inverse, inverse_splits, "slots")
+                                   : DenseLists(call, neighbors);
+    return WeightedSum<Device, T>()(device, {.lists = lists,
+                                             .slots_per_row = kTranspose ? call["K"] : 0,
+                                             .channels = call["C"],
+                                             .features = call.In<T>(features),
+                                             .weights = call.InPositions(weights),
+                                             .output = call.Out<T>(output)});
   }
 };
+FLEXOPS_REGISTER_OP("Flexops>WeightedSum", WeightedSumOp<false>);
+FLEXOPS_REGISTER_OP("Flexops>WeightedSumTranspose", WeightedSumOp<true>);
 
-// This op, its transpose and NeighborDots are one another's gradients.
-REGISTER_OP("Flexops>WeightedSum")
-    .Input("features: T")
-    .Input("neighbors: int32")
-    .Input("weights: W")
-    .Output("output: T")
-    .Attr(kFeatureTypes)
-    .Attr(kWeightTypes)
-    .SetShapeFn(ShapeFunction<WeightedSumOp<false>>);
-FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>WeightedSum"), WeightedSumOp<false>);
-
-// The kernel reads `inverse`, which is InvertNeighbors of `neighbors`, by slot.
-REGISTER_OP("Flexops>WeightedSumTranspose")
-    .Input("features: T")
-    .Input("neighbors: int32")
-    .Input("weights: W")
-    .Input("inverse: int32")
-    .Input("inverse_splits: int64")
-    .Output("output: T")
-    .Attr(kFeatureTypes)
-    .Attr(kWeightTypes)
-    .SetShapeFn(ShapeFunction<WeightedSumOp<true>>);
-FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>WeightedSumTranspose"), WeightedSumOp<true>);
-
-struct NeighborDotsOp : NoAttributes {
-  enum { kRows = kNeighbors + 1 };
+struct NeighborDotsOp : Declaration {
+  using Declaration::Declaration;
+  const InputArg features = Input("features: T");
+  const InputArg neighbors = Input("neighbors: int32");
+  const InputArg rows = Input("rows: T");
+  const OutputArg dots = Output("dots: W");
+  const FeatureTypes types{*this};
+  const tf::DataType weight_type = Attr<tf::DataType>(kWeightTypes);
 
   void Shapes(ShapeRule& rule) const {
-    rule.Input(kFeatures, "features", {"B?", "N", "C"});
-    DenseListShapes(rule, kNeighbors);
-    rule.Input(kRows, "rows", {"B?", "M", "C"});
-    rule.Output({"B?", "M", "K"});
+    rule.Input(features, {"B?", "N", "C"});
+    DenseListShapes(rule, neighbors);
+    rule.Input(rows, {"B?", "M", "C"});
+    rule.Output(dots, {"B?", "M", "K"});
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    return NeighborDots<Device, T>()(
-        device, {DenseLists(call, kNeighbors), call["C"], call.In<T>(kFeatures), call.In<T>(kRows),
-                 call.OutPositions(0)});
+    return NeighborDots<Device, T>()(device, {.neighbors = DenseLists(call, neighbors),
+                                              .channels = call["C"],
+                                              .features = call.In<T>(features),
+                                              .rows = call.In<T>(rows),
+                                              .dots = call.OutPositions(dots)});
   }
 };
+FLEXOPS_REGISTER_OP("Flexops>NeighborDots", NeighborDotsOp);
 
-REGISTER_OP("Flexops>NeighborDots")
-    .Input("features: T")
-    .Input("neighbors: int32")
-    .Input("rows: T")
-    .Output("dots: W")
-    .Attr(kFeatureTypes)
-    .Attr(kWeightTypes)
-    .SetShapeFn(ShapeFunction<NeighborDotsOp>);
-FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>NeighborDots"), NeighborDotsOp);
-
-struct NormalsOp : NoAttributes {
-  enum { kPoints };
+struct NormalsOp : Declaration {
+  using Declaration::Declaration;
+  const InputArg points = Input("points: T");
+  const InputArg neighbors = Input("neighbors: int32");
+  const OutputArg normals = Output("normals: T");
+  const PositionTypes types{*this};
 
   void Shapes(ShapeRule& rule) const {
-    rule.Input(kPoints, "points", {"B?", "N", "3"});
-    DenseListShapes(rule, kNeighbors);
+    rule.Input(points, {"B?", "N", "3"});
+    DenseListShapes(rule, neighbors);
     rule.Set("axes", 3);
-    rule.Output({"B?", "M", "axes"});
+    rule.Output(normals, {"B?", "M", "axes"});
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    return Normals<Device, T>()(
-        device, {DenseLists(call, kNeighbors), call.In<T>(kPoints), call.Out<T>(0)});
+    return Normals<Device, T>()(device, {.neighbors = DenseLists(call, neighbors),
+                                         .points = call.In<T>(points),
+                                         .normals = call.Out<T>(normals)});
   }
 };
-
-REGISTER_OP("Flexops>Normals")
-    .Input("points: T")
-    .Input("neighbors: int32")
-    .Output("normals: T")
-    .Attr("T: {float, double}")
-    .SetShapeFn(ShapeFunction<NormalsOp>);
-FLEXOPS_REGISTER_POSITION_KERNELS(Name("Flexops>Normals"), NormalsOp);
+FLEXOPS_REGISTER_OP("Flexops>Normals", NormalsOp);
 
 }  // namespace
 }  // namespace flexops

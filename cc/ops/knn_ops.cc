@@ -2,144 +2,137 @@
 
 #include "cc/kernels/knn/knn.h"
 #include "cc/kernels/permute/permute.h"
-#include "cc/ops/adapter.h"
 #include "cc/ops/cloud_inputs.h"
 #include "cc/ops/list_inputs.h"
+#include "cc/ops/registration.h"
 
 namespace flexops {
 namespace {
 
-struct KnnOp {
-  enum { kPoints, kQueries, kRadius, kRowSplits, kQueryRowSplits };
-
-  template <typename Source>
-  absl::Status ReadAttributes(Source* source) {
-    std::string name;
-    TF_RETURN_IF_ERROR(source->GetAttr("method", &name));
-    method = name == "tree"    ? KnnMethod::kTree
-             : name == "brute" ? KnnMethod::kBrute
-                               : KnnMethod::kAuto;
-    TF_RETURN_IF_ERROR(source->GetAttr("k", &k));
-    TF_RETURN_IF_ERROR(source->GetAttr("packed", &packed));
-    return source->GetAttr("self_query", &self_query);
-  }
+// With `self_query`, `queries` and its splits are not read; without `packed`, no splits are.
+struct KnnOp : Declaration {
+  using Declaration::Declaration;
+  const InputArg points = Input("points: T");
+  const InputArg queries = Input("queries: T");
+  const InputArg radius = HostInput("radius: T");
+  const InputArg row_splits = HostInput("row_splits: int64");
+  const InputArg query_row_splits = HostInput("query_row_splits: int64");
+  const OutputArg indices = Output("indices: int32");
+  const OutputArg distances = Output("distances: T");
+  const int64_t k = Attr<int64_t>("k: int >= 1");
+  const bool self_query = Attr<bool>("self_query: bool = false");
+  const bool packed = Attr<bool>("packed: bool = false");
+  const KnnMethod method = Choice<KnnMethod>("method: {'auto', 'tree', 'brute'} = 'auto'");
+  const PositionTypes types{*this};
 
   void Shapes(ShapeRule& rule) const {
     if (k < 1 || k > INT32_MAX) rule.Fail(InvalidArgument("k must be in [1, 2^31), got ", k));
     rule.Set("k", k);
-    rule.Input(kPoints, packed ? "points with row_splits" : "points",
+    rule.Input(packed ? points.Called("points with row_splits") : points,
                CloudDims(packed, {"N", "D"}));
-    if (!self_query) rule.Input(kQueries, "queries", CloudDims(packed, {"M", "D"}));
-    rule.Input(kRadius, "radius", {});
-    if (packed) rule.Input(kRowSplits, "row_splits", {"B+1"});
-    if (packed && !self_query) rule.Input(kQueryRowSplits, "query_row_splits", {"B+1"});
-    rule.Output(CloudDims(packed, {self_query ? "N" : "M", "k"}));
-    rule.Output(CloudDims(packed, {self_query ? "N" : "M", "k"}));
+    if (!self_query) rule.Input(queries, CloudDims(packed, {"M", "D"}));
+    rule.Input(radius, {});
+    if (packed) rule.Input(row_splits, {"B+1"});
+    if (packed && !self_query) rule.Input(query_row_splits, {"B+1"});
+    const Dims found = CloudDims(packed, {self_query ? "N" : "M", "k"});
+    rule.Output(indices, found);
+    rule.Output(distances, found);
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    const T radius = *call.In<T>(kRadius);
-    if (!(radius >= 0)) return InvalidArgument("radius must be 0 or more, got ", radius);
-    Clouds<T> points, queries;
-    FLEXOPS_RETURN_IF_ERROR(
-        ReadClouds(call, packed, kPoints, kRowSplits, "row_splits", "N", points));
-    queries = points;
+    const T reach = *call.In<T>(radius);
+    if (!(reach >= 0)) return InvalidArgument("radius must be 0 or more, got ", reach);
+    Clouds<T> clouds;
+    FLEXOPS_RETURN_IF_ERROR(ReadClouds(call, packed, points, row_splits, "N", clouds));
+    Clouds<T> query_clouds = clouds;
     if (!self_query) {
       FLEXOPS_RETURN_IF_ERROR(
-          ReadClouds(call, packed, kQueries, kQueryRowSplits, "query_row_splits", "M", queries));
+          ReadClouds(call, packed, queries, query_row_splits, "M", query_clouds));
     }
-    return Knn<Device, T>()(device, {points, queries, self_query, call["D"], k, radius, method,
-                                     call.Out<int32_t>(0), call.Out<T>(1)});
+    return Knn<Device, T>()(device, {.points = clouds,
+                                     .queries = query_clouds,
+                                     .self_query = self_query,
+                                     .dims = call["D"],
+                                     .k = k,
+                                     .radius = reach,
+                                     .method = method,
+                                     .indices = call.Out<int32_t>(indices),
+                                     .distances = call.Out<T>(distances)});
   }
-
-  int64_t k;
-  KnnMethod method;
-  bool packed, self_query;
 };
+FLEXOPS_REGISTER_OP("Flexops>Knn", KnnOp);
 
-// With `self_query`, `queries` and its splits are not read; without `packed`, no splits are.
-REGISTER_OP("Flexops>Knn")
-    .Input("points: T")
-    .Input("queries: T")
-    .Input("radius: T")
-    .Input("row_splits: int64")
-    .Input("query_row_splits: int64")
-    .Output("indices: int32")
-    .Output("distances: T")
-    .Attr("k: int >= 1")
-    .Attr("self_query: bool = false")
-    .Attr("packed: bool = false")
-    .Attr("method: {'auto', 'tree', 'brute'} = 'auto'")
-    .Attr("T: {float, double}")
-    .SetShapeFn(ShapeFunction<KnnOp>);
-FLEXOPS_REGISTER_POSITION_KERNELS(Name("Flexops>Knn")
-                                      .HostMemory("radius")
-                                      .HostMemory("row_splits")
-                                      .HostMemory("query_row_splits"),
-                                  KnnOp);
-
-struct KnnGradOp : NoAttributes {
-  enum { kPoints, kQueries, kNeighbors, kInverse, kInverseSplits, kDistances, kDistancesGrad };
+// `inverse` is InvertNeighbors of `neighbors`, by slot.
+template <bool kRagged>
+struct KnnGradOp : Declaration {
+  using Declaration::Declaration;
+  const InputArg points = Input("points: T");
+  const InputArg queries = Input("queries: T");
+  const InputArg neighbors = Input("neighbors: int32");
+  const InputArg neighbor_splits = InputIf(kRagged, "neighbor_splits: int64");
+  const InputArg inverse = Input("inverse: int32");
+  const InputArg inverse_splits = Input("inverse_splits: int64");
+  const InputArg distances = Input("distances: T");
+  const InputArg distances_grad = Input("distances_grad: T");
+  const OutputArg points_grad = Output("points_grad: T");
+  const OutputArg queries_grad = Output("queries_grad: T");
+  const PositionTypes types{*this};
 
   void Shapes(ShapeRule& rule) const {
-    rule.Input(kPoints, "points", {"B?", "N", "D"});
-    rule.Input(kQueries, "queries", {"B?", "M", "D"});
-    DenseListShapes(rule, kNeighbors);
-    InverseListShapes(rule, kInverse);
-    rule.Input(kDistances, "distances", {"B?", "M", "K"});
-    rule.Input(kDistancesGrad, "distances_grad", {"B?", "M", "K"});
-    rule.SetProduct("slots", {"M", "K"});
+    rule.Input(points, {"B?", "N", "D"});
+    rule.Input(queries, {"B?", "M", "D"});
+    ListShapes(rule, neighbors, neighbor_splits, kRagged);
+    InverseListShapes(rule, inverse, inverse_splits);
+    const Dims edges = kRagged ? Dims{"E"} : Dims{"B?", "M", "K"};
+    rule.Input(distances, edges);
+    rule.Input(distances_grad, edges);
+    kRagged ? RaggedSlots(rule, points) : rule.SetProduct("slots", {"M", "K"});
     LimitSlots(rule);
-    rule.Output({"B?", "N", "D"});
-    rule.Output({"B?", "M", "D"});
+    rule.Output(points_grad, {"B?", "N", "D"});
+    rule.Output(queries_grad, {"B?", "M", "D"});
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    Lists slots = InverseLists(call, kInverse);
-    slots.sources = call["slots"];
-    return KnnGrad<Device, T>()(
-        device,
-        {call.In<T>(kPoints), call.In<T>(kQueries), call["D"], DenseLists(call, kNeighbors), slots,
-         call.In<T>(kDistances), call.In<T>(kDistancesGrad), call.Out<T>(0), call.Out<T>(1)});
+    return KnnGrad<Device, T>()(device,
+                                {.points = call.In<T>(points),
+                                 .queries = call.In<T>(queries),
+                                 .dims = call["D"],
+                                 .neighbors = AnyLists(call, neighbors, neighbor_splits, kRagged),
+                                 .slots = InverseLists(call, inverse, inverse_splits, "slots"),
+                                 .distances = call.In<T>(distances),
+                                 .distances_grad = call.In<T>(distances_grad),
+                                 .points_grad = call.Out<T>(points_grad),
+                                 .queries_grad = call.Out<T>(queries_grad)});
   }
 };
+FLEXOPS_REGISTER_OP("Flexops>KnnGrad", KnnGradOp<false>);
+FLEXOPS_REGISTER_OP("Flexops>RaggedKnnGrad", KnnGradOp<true>);
 
-// `inverse` is InvertNeighbors of `neighbors`, by slot.
-REGISTER_OP("Flexops>KnnGrad")
-    .Input("points: T")
-    .Input("queries: T")
-    .Input("neighbors: int32")
-    .Input("inverse: int32")
-    .Input("inverse_splits: int64")
-    .Input("distances: T")
-    .Input("distances_grad: T")
-    .Output("points_grad: T")
-    .Output("queries_grad: T")
-    .Attr("T: {float, double}")
-    .SetShapeFn(ShapeFunction<KnnGradOp>);
-FLEXOPS_REGISTER_POSITION_KERNELS(Name("Flexops>KnnGrad"), KnnGradOp);
-
-struct KnnBruteforceOp {
-  template <typename Source>
-  absl::Status ReadAttributes(Source* source) {
-    TF_RETURN_IF_ERROR(source->GetAttr("return_timings", &timed));
-    return source->GetAttr("K", &k);
-  }
+// Flex-Convolution's op, under its own name and with channels first. It searches as Knn does.
+struct KnnBruteforceOp : Declaration {
+  using Declaration::Declaration;
+  const InputArg position = Input("position: T");
+  const OutputArg indices = Output("indices: int32");
+  const OutputArg distances = Output("distances: T");
+  const OutputArg timings = HostOutput("timings: T");
+  const int64_t k = Attr<int64_t>("K: int >= 1");
+  const bool timed = Attr<bool>("return_timings: bool = false");
+  const PositionTypes types{*this};
 
   void Shapes(ShapeRule& rule) const {
     if (k < 1 || k > INT32_MAX) rule.Fail(InvalidArgument("K must be in [1, 2^31), got ", k));
     rule.Set("K", k);
-    rule.Input(0, "position", {"B", "D", "N"});
-    rule.Output({"B", "N", "K"});
-    rule.Output({"B", "N", "K"});
-    rule.OutputSizes(std::vector<int64_t>{1});
+    rule.Input(position, {"B", "D", "N"});
+    rule.Output(indices, {"B", "N", "K"});
+    rule.Output(distances, {"B", "N", "K"});
+    rule.OutputSizes(timings, std::vector<int64_t>{1});
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    T& milliseconds = *call.Out<T>(2);
+    T& milliseconds = *call.Out<T>(timings);
     milliseconds = 0;
     if (!timed) return Search<T>(device, call);
     FLEXOPS_RETURN_IF_ERROR(call.wait_for_device());
@@ -153,33 +146,28 @@ struct KnnBruteforceOp {
 
   template <typename T, typename Device>
   Status Search(const Device& device, const Call& call) const {
-    using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+    using Bits = SameWidth<T>;
     const int64_t batch = call["B"], dims = call["D"], size = call["N"];
     if (batch == 0 || size == 0) return {};
     void* const points = device.template Allocate<T>(batch * size, dims);
     FLEXOPS_RETURN_IF_ERROR(Permute<Device, Bits>()(
-        device,
-        {{{1, batch, dims, size}, {0, 1, 3, 2}}, call.In<Bits>(0), static_cast<Bits*>(points)}));
-    const Clouds<T> clouds = {static_cast<T*>(points), batch, size, nullptr};
-    return Knn<Device, T>()(device, {clouds, clouds, true, dims, k, kInfinity<T>, KnnMethod::kAuto,
-                                     call.Out<int32_t>(0), call.Out<T>(1)});
+        device, {.permutation = {.sizes = {1, batch, dims, size}, .order = {0, 1, 3, 2}},
+                 .input = call.In<Bits>(position),
+                 .output = static_cast<Bits*>(points)}));
+    const Clouds<T> clouds = {
+        .coordinates = static_cast<T*>(points), .count = batch, .size = size, .splits = nullptr};
+    return Knn<Device, T>()(device, {.points = clouds,
+                                     .queries = clouds,
+                                     .self_query = true,
+                                     .dims = dims,
+                                     .k = k,
+                                     .radius = kInfinity<T>,
+                                     .method = KnnMethod::kAuto,
+                                     .indices = call.Out<int32_t>(indices),
+                                     .distances = call.Out<T>(distances)});
   }
-
-  int64_t k;
-  bool timed;
 };
-
-// Flex-Convolution's op, under its own name and with channels first. It searches as Knn does.
-REGISTER_OP("KnnBruteforce")
-    .Input("position: T")
-    .Output("indices: int32")
-    .Output("distances: T")
-    .Output("timings: T")
-    .Attr("K: int >= 1")
-    .Attr("return_timings: bool = false")
-    .Attr("T: {float, double}")
-    .SetShapeFn(ShapeFunction<KnnBruteforceOp>);
-FLEXOPS_REGISTER_POSITION_KERNELS(Name("KnnBruteforce").HostMemory("timings"), KnnBruteforceOp);
+FLEXOPS_REGISTER_OP("KnnBruteforce", KnnBruteforceOp);
 
 }  // namespace
 }  // namespace flexops

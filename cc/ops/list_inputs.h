@@ -8,64 +8,69 @@
 
 namespace flexops {
 
+inline Lists ListsOfWidth(const char* name, int64_t batch, int64_t rows, int64_t width,
+                          int64_t sources, const int32_t* indices) {
+  return {.name = name,
+          .batch = batch,
+          .rows = rows,
+          .sources = sources,
+          .indices = indices,
+          .size = batch * rows * width,
+          .ragged = false,
+          .width = width,
+          .splits = nullptr};
+}
+
+// `rows` and `sources` name dimensions.
+inline Lists RaggedLists(const Call& call, const char* name, InputArg indices, InputArg splits,
+                         std::string_view rows, std::string_view sources) {
+  return {.name = name,
+          .batch = call["B?"],
+          .rows = call[rows],
+          .sources = call[sources],
+          .indices = call.In<int32_t>(indices),
+          .size = call["E"],
+          .ragged = true,
+          .width = 0,
+          .splits = call.In<int64_t>(splits)};
+}
+
 // K indices for each of M rows, into N points.
-inline void DenseListShapes(ShapeRule& rule, int input) {
-  rule.Input(input, "neighbors", {"B?", "M", "K"});
+inline void DenseListShapes(ShapeRule& rule, InputArg neighbors) {
+  rule.Input(neighbors, {"B?", "M", "K"});
 }
 
-inline Lists DenseLists(const Call& call, int input) {
-  return {"neighbors",
-          call["B?"],
-          call["M"],
-          call["N"],
-          call.In<int32_t>(input),
-          call["B?"] * call["M"] * call["K"],
-          false,
-          call["K"],
-          nullptr};
+inline Lists DenseLists(const Call& call, InputArg neighbors) {
+  return ListsOfWidth("neighbors", call["B?"], call["M"], call["K"], call["N"],
+                      call.In<int32_t>(neighbors));
 }
 
-// Dense lists, or ragged ones with their splits in the next input.
-inline void ListShapes(ShapeRule& rule, int input, bool ragged) {
-  if (!ragged) return DenseListShapes(rule, input);
-  rule.Input(input, "neighbors", {"E"});
-  rule.Input(input + 1, "neighbor_splits", {"B?", "M+1"});
+// Dense lists, for which `splits` is not read, or ragged ones with E indices in all.
+inline void ListShapes(ShapeRule& rule, InputArg neighbors, InputArg splits, bool ragged) {
+  if (!ragged) return DenseListShapes(rule, neighbors);
+  rule.Input(neighbors, {"E"});
+  rule.Input(splits, {"B?", "M+1"});
 }
 
-inline Lists AnyLists(const Call& call, int input, bool ragged) {
-  if (!ragged) return DenseLists(call, input);
-  return {"neighbors",
-          call["B?"],
-          call["M"],
-          call["N"],
-          call.In<int32_t>(input),
-          call["E"],
-          true,
-          0,
-          call.In<int64_t>(input + 1)};
+inline Lists AnyLists(const Call& call, InputArg neighbors, InputArg splits, bool ragged) {
+  return ragged ? RaggedLists(call, "neighbors", neighbors, splits, "M", "N")
+                : DenseLists(call, neighbors);
 }
 
-// What InvertNeighbors returns: for each of N points, rows out of M.
-inline void InverseListShapes(ShapeRule& rule, int input) {
-  rule.Input(input, "inverse", {"E"});
-  rule.Input(input + 1, "inverse_splits", {"B?", "N+1"});
+// What InvertNeighbors returns: for each of N points, rows out of M or, by slot, "slots".
+inline void InverseListShapes(ShapeRule& rule, InputArg inverse, InputArg splits) {
+  rule.Input(inverse, {"E"});
+  rule.Input(splits, {"B?", "N+1"});
 }
 
-inline Lists InverseLists(const Call& call, int input) {
-  return {"inverse",
-          call["B?"],
-          call["N"],
-          call["M"],
-          call.In<int32_t>(input),
-          call["E"],
-          true,
-          0,
-          call.In<int64_t>(input + 1)};
+inline Lists InverseLists(const Call& call, InputArg inverse, InputArg splits,
+                          std::string_view sources = "M") {
+  return RaggedLists(call, "inverse", inverse, splits, "N", sources);
 }
 
 // [M] or [M, K] indices in each cloud, as "slots" lists of one index each. Returns their
 // dimensions, if the rank is known. An earlier input has settled whether there is a batch axis.
-inline std::optional<Dims> SlotShapes(ShapeRule& rule, int input) {
+inline std::optional<Dims> SlotShapes(ShapeRule& rule, InputArg input) {
   if (!rule.batched() || rule.Rank(input) == kUnknown) return std::nullopt;
   const bool batched = *rule.batched();
   const int64_t rank = rule.Rank(input) - batched;
@@ -75,21 +80,23 @@ inline std::optional<Dims> SlotShapes(ShapeRule& rule, int input) {
                               rule.ShapeText(input)));
   }
   const Dims dims = rank == 1 ? Dims{"B?", "M"} : Dims{"B?", "M", "K"};
-  rule.Input(input, "indices", dims);
+  rule.Input(input.Called("indices"), dims);
   rule.SetProduct("slots", Dims(dims.begin() + 1, dims.end()));
   return dims;
 }
 
-inline Lists SlotLists(const Call& call, int input) {
-  return {"indices",
-          call["B?"],
-          call["slots"],
-          call["N"],
-          call.In<int32_t>(input),
-          call["B?"] * call["slots"],
-          false,
-          1,
-          nullptr};
+inline Lists SlotLists(const Call& call, InputArg input) {
+  return ListsOfWidth("indices", call["B?"], call["slots"], 1, call["N"], call.In<int32_t>(input));
+}
+
+// Each of the E entries of ragged lists is a slot. Slots count from the start of a cloud, so
+// `points`, which the rule has seen, must be a single or a packed cloud.
+inline void RaggedSlots(ShapeRule& rule, InputArg points) {
+  if (rule.Rank(points) > 2) {
+    rule.Fail(InvalidArgument(points.name, " must have no batch axis to go with the slots of ",
+                              "ragged neighbors, got ", rule.ShapeText(points)));
+  }
+  rule.SetProduct("slots", {"E"});
 }
 
 // An inverse list holds slots as int32.

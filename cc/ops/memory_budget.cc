@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
 
+#include <algorithm>
 #include <fstream>
 
 namespace flexops {
@@ -51,14 +52,23 @@ Limit TightestLimit() {
   return limit;
 }
 
-}  // namespace
-
-bool MemoryBudget::Take(int64_t bytes) {
+Limit LimitFor(uint64_t total, std::optional<int64_t> gpu_bytes) {
+  if (gpu_bytes) return {static_cast<uint64_t>(*gpu_bytes), "TensorFlow's part of this GPU has"};
   // Less than TensorFlow itself needs, so smaller calls do not pay for asking.
   constexpr uint64_t kAlwaysPlausible = uint64_t{1} << 28;
+  return total > kAlwaysPlausible ? TightestLimit() : Limit();
+}
+
+}  // namespace
+
+int64_t MemoryBudget::RoomFor(int64_t bytes) const {
+  const int64_t limit = LimitFor(static_cast<uint64_t>(taken_) + bytes, gpu_bytes_).bytes;
+  return std::clamp<int64_t>(limit - taken_, 0, bytes);
+}
+
+bool MemoryBudget::Take(int64_t bytes) {
   const uint64_t total = static_cast<uint64_t>(taken_) + bytes;
-  if (const Limit limit = total > kAlwaysPlausible ? TightestLimit() : Limit();
-      total > limit.bytes) {
+  if (const Limit limit = LimitFor(total, gpu_bytes_); total > limit.bytes) {
     refusal_ = "needs " + std::to_string(bytes) + " bytes" +
                (taken_ > 0 ? " beside the call's other " + std::to_string(taken_) : "") + ", and " +
                limit.holder + " " + std::to_string(limit.bytes) + " of memory";

@@ -4,13 +4,22 @@
 #define CC_OPS_MEMORY_BUDGET_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace flexops {
 
-// The account of one call in host memory.
+// The account of one call.
 class MemoryBudget {
  public:
+  // In host memory.
+  MemoryBudget() = default;
+  // In a GPU's, of which TensorFlow may use `gpu_bytes`.
+  explicit MemoryBudget(int64_t gpu_bytes) : gpu_bytes_(gpu_bytes) {}
+
+  // `bytes`, or if there cannot be room for that many more, the most for which there can.
+  int64_t RoomFor(int64_t bytes) const;
+
   // Returns whether there can be room for `bytes` more.
   [[nodiscard]] bool Take(int64_t bytes);
 
@@ -18,6 +27,7 @@ class MemoryBudget {
   const std::string& refusal() const { return refusal_; }
 
  private:
+  std::optional<int64_t> gpu_bytes_;
   int64_t taken_ = 0;
   std::string refusal_;
 };

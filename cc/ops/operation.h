@@ -1,11 +1,5 @@
-// An op's description with its attributes read and its type chosen, behind one interface that
-// TensorFlow's kernels and XLA's custom calls share. A description is
-//
-//   struct Op {
-//     template <typename Source> absl::Status ReadAttributes(Source* source);
-//     void Shapes(ShapeRule& rule) const;
-//     template <typename T, typename Device> Status Run(const Device&, const Call&) const;
-//   };
+// A declared op with its attributes read and its type chosen, behind one interface that
+// TensorFlow's kernels and XLA's custom calls share.
 #ifndef CC_OPS_OPERATION_H_
 #define CC_OPS_OPERATION_H_
 
@@ -14,19 +8,17 @@
 #include "cc/kernels/common/cpu.h"
 #include "cc/kernels/common/gpu.h"
 #include "cc/ops/call.h"
+#include "cc/ops/declaration.h"
 #include "cc/ops/memory_budget.h"
 #include "cc/ops/shape_rule.h"
-#include "tensorflow/core/framework/node_def_util.h"
 
 namespace flexops {
-
-namespace tf = ::tensorflow;
 
 class Operation {
  public:
   virtual ~Operation() = default;
 
-  virtual absl::Status ReadAttributes(tf::AttrSlice attributes) = 0;
+  virtual const Declaration& declaration() const = 0;
   virtual void Shapes(ShapeRule& rule) const = 0;
   virtual Status Run(const Cpu& cpu, const Call& call) const = 0;
 #ifdef FLEXOPS_CUDA
@@ -37,12 +29,11 @@ class Operation {
 template <typename Op, typename T>
 class TypedOperation final : public Operation {
  public:
-  static std::unique_ptr<Operation> Make() { return std::make_unique<TypedOperation>(); }
-
-  absl::Status ReadAttributes(tf::AttrSlice attributes) override {
-    Source source = {attributes};
-    return op_.ReadAttributes(&source);
+  static std::unique_ptr<Operation> Make(const tf::AttrSlice& attributes) {
+    return std::unique_ptr<Operation>(new TypedOperation(attributes));
   }
+
+  const Declaration& declaration() const override { return op_; }
 
   void Shapes(ShapeRule& rule) const override { op_.Shapes(rule); }
 
@@ -59,14 +50,7 @@ class TypedOperation final : public Operation {
 #endif
 
  private:
-  struct Source {
-    template <typename Value>
-    absl::Status GetAttr(const char* name, Value* value) const {
-      return tf::GetNodeAttr(attributes, name, value);
-    }
-
-    tf::AttrSlice attributes;
-  };
+  explicit TypedOperation(const tf::AttrSlice& attributes) : op_(&attributes) {}
 
   Op op_;
 };
@@ -77,12 +61,21 @@ inline absl::Status ToAbslStatus(const Status& status) {
                                                        : absl::InternalError(status.message);
 }
 
-// Runs the operation, and turns a lack of scratch memory into an error too.
+// What LateOutputs::Allocate throws.
+struct OutputRefused : std::bad_alloc {
+  explicit OutputRefused(absl::Status status) : status(std::move(status)) {}
+
+  absl::Status status;
+};
+
+// Runs the operation, and turns a lack of memory into an error too.
 template <typename Device>
 absl::Status RunOperation(const Operation& operation, const Device& device, const Call& call,
                           const MemoryBudget& budget) {
   try {
     return ToAbslStatus(operation.Run(device, call));
+  } catch (const OutputRefused& refusal) {
+    return refusal.status;
   } catch (const std::bad_alloc&) {
     if (!budget.refusal().empty()) {
       return absl::ResourceExhaustedError("the op's scratch space " + budget.refusal());

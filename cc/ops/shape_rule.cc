@@ -51,9 +51,10 @@ Status TooLarge(std::string_view subject, const char* verb, const std::vector<in
 
 }  // namespace
 
-void ShapeRule::Input(int input, std::string_view argument, const Dims& dims) {
-  if (!status_.ok() || !inputs_[input]) return;
-  const std::vector<int64_t>& sizes = *inputs_[input];
+void ShapeRule::Input(InputArg input, const Dims& dims) {
+  if (!status_.ok() || !Sizes(input)) return;
+  const std::string_view argument = input.name;
+  const std::vector<int64_t>& sizes = *Sizes(input);
   const auto fail = [&](const std::string& expected) {
     Fail(InvalidArgument(argument, " must have shape ", expected, ", got ", ShapeText(input)));
   };
@@ -97,20 +98,20 @@ std::string ShapeRule::Bind(std::string_view argument, std::string_view dim, int
   return "";
 }
 
-void ShapeRule::Output(const Dims& dims) {
-  if (HasBatch(dims) && !batched_) return UnknownOutput();
+void ShapeRule::Output(OutputArg output, const Dims& dims) {
+  if (HasBatch(dims) && !batched_) return;
   std::vector<int64_t> sizes;
   for (std::string_view dim : dims) {
     if (dim == kBatch && !*batched_) continue;
     const int increment = TakeIncrement(dim);
     sizes.push_back((*this)[dim] == kUnknown ? kUnknown : (*this)[dim] + increment);
   }
-  OutputSizes(std::move(sizes));
+  OutputSizes(output, std::move(sizes));
 }
 
-void ShapeRule::OutputSizes(std::vector<int64_t> sizes, std::string_view cause) {
+void ShapeRule::OutputSizes(OutputArg output, std::vector<int64_t> sizes, std::string_view cause) {
   if (!IsAddressable(sizes)) Fail(TooLarge(cause, "give output", sizes));
-  outputs_.push_back(std::move(sizes));
+  outputs_[output.index] = std::move(sizes);
 }
 
 void ShapeRule::SetProduct(std::string_view dim, const Dims& factors) {
@@ -134,7 +135,7 @@ int64_t ShapeRule::operator[](std::string_view dim) const {
   return bound ? bound->size : kUnknown;
 }
 
-std::string ShapeRule::ShapeText(int input) const { return SizesText(*inputs_[input]); }
+std::string ShapeRule::ShapeText(InputArg input) const { return SizesText(*Sizes(input)); }
 
 const ShapeRule::Bound* ShapeRule::Find(std::string_view dim) const {
   for (const Bound& bound : bound_) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cc/kernels/common/status.h"
+#include "cc/ops/arguments.h"
 
 namespace flexops {
 
@@ -32,34 +33,35 @@ class ShapeRule {
   // Gives the data of an input in host memory, or null while it is not known.
   using HostData = std::function<const void*(int input)>;
 
-  ShapeRule(std::vector<Shape> inputs, HostData host_data)
-      : inputs_(std::move(inputs)), host_data_(std::move(host_data)) {}
+  // An output's shape is unknown until the rule gives it one.
+  ShapeRule(std::vector<Shape> inputs, size_t outputs, HostData host_data)
+      : inputs_(std::move(inputs)), outputs_(outputs), host_data_(std::move(host_data)) {}
 
   // After the first failure, these do nothing. They refuse a shape whose sizes other than 0
   // multiply to 2^47 or more, even an empty one, so kernels can multiply an array's sizes freely.
-  void Input(int input, std::string_view argument, const Dims& dims);
-  void Output(const Dims& dims);
-  void UnknownOutput() { outputs_.emplace_back(); }
-  void OutputSizes(std::vector<int64_t> sizes, std::string_view cause = "the arguments");
-  void OutputLike(int input) { outputs_.push_back(inputs_[input]); }
+  void Input(InputArg input, const Dims& dims);
+  void Output(OutputArg output, const Dims& dims);
+  void OutputSizes(OutputArg output, std::vector<int64_t> sizes,
+                   std::string_view cause = "the arguments");
+  void OutputLike(OutputArg output, InputArg input) { outputs_[output.index] = Sizes(input); }
   void Set(std::string_view dim, int64_t size) { bound_.push_back({dim, size, "the attributes"}); }
   void SetProduct(std::string_view dim, const Dims& factors);
   void Fail(Status status);
 
   // A dimension's size, or kUnknown. "B?" is 1 where there is no batch axis.
   int64_t operator[](std::string_view dim) const;
-  int64_t Rank(int input) const { return inputs_[input] ? inputs_[input]->size() : kUnknown; }
-  const Shape& Sizes(int input) const { return inputs_[input]; }
-  // The values of a HostMemory input whose shape has passed Input(), or null.
+  int64_t Rank(InputArg input) const { return Sizes(input) ? Sizes(input)->size() : kUnknown; }
+  const Shape& Sizes(InputArg input) const { return inputs_[input.index]; }
+  const Shape& Sizes(OutputArg output) const { return outputs_[output.index]; }
+  // The values of a host input whose shape has passed Input(), or null.
   template <typename T>
-  const T* Values(int input) const {
-    return status_.ok() && inputs_[input] ? static_cast<const T*>(host_data_(input)) : nullptr;
+  const T* Values(InputArg input) const {
+    return status_.ok() && Sizes(input) ? static_cast<const T*>(host_data_(input.index)) : nullptr;
   }
   std::optional<bool> batched() const { return batched_; }
-  std::string ShapeText(int input) const;
+  std::string ShapeText(InputArg input) const;
 
   const Status& status() const { return status_; }
-  const std::vector<Shape>& outputs() const { return outputs_; }
 
  private:
   struct Bound {

@@ -3,16 +3,15 @@
 #include "cc/kernels/cumsum/cumsum.h"
 #include "cc/kernels/one_hot/one_hot.h"
 #include "cc/kernels/permute/permute.h"
-#include "cc/ops/adapter.h"
+#include "cc/ops/registration.h"
 
 namespace flexops {
 namespace {
 
 // Counts a negative axis from the end. Returns nothing, and fails, if it is not one of `rank`.
-std::optional<int64_t> CheckAxis(ShapeRule& rule, int64_t axis, int64_t rank, int input,
-                                 const char* argument) {
+std::optional<int64_t> CheckAxis(ShapeRule& rule, int64_t axis, int64_t rank, InputArg input) {
   if (-rank <= axis && axis < rank) return axis < 0 ? axis + rank : axis;
-  rule.Fail(InvalidArgument("axis must be in [", -rank, ", ", rank, ") for ", argument,
+  rule.Fail(InvalidArgument("axis must be in [", -rank, ", ", rank, ") for ", input.name,
                             " of shape ", rule.ShapeText(input), ", got ", axis));
   return std::nullopt;
 }
@@ -24,130 +23,105 @@ int64_t Product(const std::vector<int64_t>& sizes, size_t begin, size_t end) {
   return product;
 }
 
-struct CumsumOp {
-  enum { kX, kRowSplits };
-
-  template <typename Source>
-  absl::Status ReadAttributes(Source* source) {
-    TF_RETURN_IF_ERROR(source->GetAttr("axis", &axis));
-    TF_RETURN_IF_ERROR(source->GetAttr("exclusive", &exclusive));
-    TF_RETURN_IF_ERROR(source->GetAttr("reverse", &reverse));
-    return source->GetAttr("packed", &packed);
-  }
+// Without `packed`, `row_splits` is not read.
+struct CumsumOp : Declaration {
+  using Declaration::Declaration;
+  const InputArg x = Input("x: T");
+  const InputArg row_splits = HostInput("row_splits: int64");
+  const OutputArg output = Output("output: T");
+  const int64_t axis = Attr<int64_t>("axis: int = 0");
+  const bool exclusive = Attr<bool>("exclusive: bool = false");
+  const bool reverse = Attr<bool>("reverse: bool = false");
+  const bool packed = Attr<bool>("packed: bool = false");
+  const FloatsAnd<AsNumber, int32_t, int64_t> types{*this};
 
   void Shapes(ShapeRule& rule) const {
-    if (rule.Rank(kX) == 0) {
+    if (rule.Rank(x) == 0) {
       rule.Fail(InvalidArgument("x must have at least one axis, got a scalar"));
-    } else if (rule.Sizes(kX)) {
-      rule.Set("axis", CheckAxis(rule, axis, rule.Rank(kX), kX, "x").value_or(0));
+    } else if (rule.Sizes(x)) {
+      rule.Set("axis", CheckAxis(rule, axis, rule.Rank(x), x).value_or(0));
     }
-    if (packed) rule.Input(kRowSplits, "row_splits", {"B+1"});
-    rule.OutputLike(kX);
+    if (packed) rule.Input(row_splits, {"B+1"});
+    rule.OutputLike(output, x);
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    const std::vector<int64_t>& sizes = *call.rule.Sizes(kX);
+    const std::vector<int64_t>& sizes = *call.rule.Sizes(x);
     const int64_t along = call["axis"];
-    Segments segments = {Product(sizes, 0, along), sizes[along]};
+    Segments segments = {.outer = Product(sizes, 0, along), .length = sizes[along]};
     if (packed) {
       segments.count = call["B"];
-      segments.splits = call.In<int64_t>(kRowSplits);
+      segments.splits = call.In<int64_t>(row_splits);
       FLEXOPS_RETURN_IF_ERROR(
           CheckRowSplits("row_splits", segments.splits, segments.count + 1, segments.length));
     }
-    return Cumsum<Device, T>()(device, {segments, Product(sizes, along + 1, sizes.size()),
-                                        exclusive, reverse, call.In<T>(kX), call.Out<T>(0)});
+    return Cumsum<Device, T>()(device, {.segments = segments,
+                                        .columns = Product(sizes, along + 1, sizes.size()),
+                                        .exclusive = exclusive,
+                                        .reverse = reverse,
+                                        .values = call.In<T>(x),
+                                        .sums = call.Out<T>(output)});
   }
-
-  int64_t axis;
-  bool exclusive, reverse, packed;
 };
+FLEXOPS_REGISTER_OP("Flexops>Cumsum", CumsumOp);
 
-// Without `packed`, `row_splits` is not read.
-REGISTER_OP("Flexops>Cumsum")
-    .Input("x: T")
-    .Input("row_splits: int64")
-    .Output("output: T")
-    .Attr("axis: int = 0")
-    .Attr("exclusive: bool = false")
-    .Attr("reverse: bool = false")
-    .Attr("packed: bool = false")
-    .Attr("T: {half, bfloat16, float, double, int32, int64}")
-    .SetShapeFn(ShapeFunction<CumsumOp>);
-FLEXOPS_REGISTER_FEATURE_KERNELS(Name("Flexops>Cumsum").HostMemory("row_splits"), CumsumOp);
-FLEXOPS_REGISTER_TYPE(Name("Flexops>Cumsum").HostMemory("row_splits"), CumsumOp, int32_t, uint32_t);
-FLEXOPS_REGISTER_TYPE(Name("Flexops>Cumsum").HostMemory("row_splits"), CumsumOp, int64_t, uint64_t);
-
-struct OneHotOp {
-  enum { kIndices, kDepth, kOnValue, kOffValue };
-
-  template <typename Source>
-  absl::Status ReadAttributes(Source* source) {
-    TF_RETURN_IF_ERROR(source->GetAttr("I", &index_type));
-    return source->GetAttr("axis", &axis);
-  }
+// `axis` is where the output has its classes.
+struct OneHotOp : Declaration {
+  using Declaration::Declaration;
+  const InputArg indices = Input("indices: I");
+  const InputArg depth = SizeInput("depth: int64");
+  const InputArg on_value = HostInput("on_value: T");
+  const InputArg off_value = HostInput("off_value: T");
+  const OutputArg output = Output("output: T");
+  const int64_t axis = Attr<int64_t>("axis: int = -1");
+  const AllTypes<SameWidth> types{*this};
+  const tf::DataType index_type = Attr<tf::DataType>("I: {int32, int64}");
 
   void Shapes(ShapeRule& rule) const {
-    rule.Input(kDepth, "depth", {});
-    rule.Input(kOnValue, "on_value", {});
-    rule.Input(kOffValue, "off_value", {});
-    const int64_t* const depth = rule.Values<int64_t>(kDepth);
-    if (depth && *depth < 1) {
-      return rule.Fail(InvalidArgument("depth must be at least 1, got ", *depth));
+    rule.Input(depth, {});
+    rule.Input(on_value, {});
+    rule.Input(off_value, {});
+    const int64_t* const classes = rule.Values<int64_t>(depth);
+    if (classes && *classes < 1) {
+      return rule.Fail(InvalidArgument("depth must be at least 1, got ", *classes));
     }
-    if (!rule.Sizes(kIndices)) return rule.UnknownOutput();
-    std::vector<int64_t> sizes = *rule.Sizes(kIndices);
-    if (const int limit = tf::TensorShape::MaxDimensions(); rule.Rank(kIndices) >= limit) {
+    if (!rule.Sizes(indices)) return;
+    std::vector<int64_t> sizes = *rule.Sizes(indices);
+    if (const int limit = tf::TensorShape::MaxDimensions(); rule.Rank(indices) >= limit) {
       return rule.Fail(
           InvalidArgument("indices must have fewer than ", limit, " axes, got ", sizes.size()));
     }
-    const auto along = CheckAxis(rule, axis, sizes.size() + 1, kIndices, "indices");
+    const auto along = CheckAxis(rule, axis, sizes.size() + 1, indices);
     if (!along) return;
-    sizes.insert(sizes.begin() + *along, depth ? *depth : kUnknown);
+    sizes.insert(sizes.begin() + *along, classes ? *classes : kUnknown);
     rule.Set("axis", *along);
-    rule.OutputSizes(std::move(sizes), "depth");
+    rule.OutputSizes(output, std::move(sizes), "depth");
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    const std::vector<int64_t>& sizes = *call.rule.Sizes(kIndices);
-    return OneHot<Device, T>()(device, {Product(sizes, 0, call["axis"]),
-                                        *call.In<int64_t>(kDepth),
-                                        Product(sizes, call["axis"], sizes.size()),
-                                        {call.In<void>(kIndices), index_type == tf::DT_INT64},
-                                        *call.In<T>(kOnValue),
-                                        *call.In<T>(kOffValue),
-                                        call.Out<T>(0)});
+    const std::vector<int64_t>& sizes = *call.rule.Sizes(indices);
+    return OneHot<Device, T>()(device,
+                               {.outer = Product(sizes, 0, call["axis"]),
+                                .depth = *call.In<int64_t>(depth),
+                                .inner = Product(sizes, call["axis"], sizes.size()),
+                                .indices = {call.In<void>(indices), index_type == tf::DT_INT64},
+                                .on = *call.In<T>(on_value),
+                                .off = *call.In<T>(off_value),
+                                .output = call.Out<T>(output)});
   }
-
-  int64_t axis;
-  tf::DataType index_type;
 };
+FLEXOPS_REGISTER_OP("Flexops>OneHot", OneHotOp);
 
-// `axis` is where the output has its classes.
-REGISTER_OP("Flexops>OneHot")
-    .Input("indices: I")
-    .Input("depth: int64")
-    .Input("on_value: T")
-    .Input("off_value: T")
-    .Output("output: T")
-    .Attr("axis: int = -1")
-    .Attr(
-        "T: {half, bfloat16, float, double, bool, int8, int16, int32, int64, uint8, uint16, "
-        "uint32, uint64}")
-    .Attr("I: {int32, int64}")
-    .SetShapeFn(ShapeFunction<OneHotOp>);
-FLEXOPS_REGISTER_WIDTH_KERNELS(
-    Name("Flexops>OneHot").HostMemory("depth").HostMemory("on_value").HostMemory("off_value"),
-    OneHotOp);
-
-struct PermuteOp {
-  template <typename Source>
-  absl::Status ReadAttributes(Source* source) {
-    TF_RETURN_IF_ERROR(source->GetAttr("layout", &layout));
-    return source->GetAttr("output_layout", &output_layout);
-  }
+// The layouts name the axes of the input and the output, with a letter each.
+struct PermuteOp : Declaration {
+  using Declaration::Declaration;
+  const InputArg x = Input("x: T");
+  const OutputArg output = Output("output: T");
+  const std::string layout = Attr<std::string>("layout: string");
+  const std::string output_layout = Attr<std::string>("output_layout: string");
+  const FloatsAnd<SameWidth, int32_t, int8_t, uint8_t> types{*this};
 
   void Shapes(ShapeRule& rule) const {
     const auto names_one_axis = [&](char letter) {
@@ -163,44 +137,29 @@ struct PermuteOp {
       return rule.Fail(InvalidArgument("output_layout must be a permutation of ", layout, ", got '",
                                        output_layout, "'"));
     }
-    const auto sizes = rule.Sizes(0).value_or(std::vector<int64_t>(kPermutedRank, kUnknown));
+    const auto sizes = rule.Sizes(x).value_or(std::vector<int64_t>(kPermutedRank, kUnknown));
     if (sizes.size() != kPermutedRank) {
       return rule.Fail(InvalidArgument("x must have shape [", layout[0], ", ", layout[1], ", ",
-                                       layout[2], ", ", layout[3], "], got ", rule.ShapeText(0)));
+                                       layout[2], ", ", layout[3], "], got ", rule.ShapeText(x)));
     }
     std::vector<int64_t> permuted;
     for (char letter : output_layout) permuted.push_back(sizes[layout.find(letter)]);
-    rule.OutputSizes(std::move(permuted), "x");
+    rule.OutputSizes(output, std::move(permuted), "x");
   }
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
     Permutation permutation;
     for (int axis = 0; axis < kPermutedRank; ++axis) {
-      permutation.sizes[axis] = (*call.rule.Sizes(0))[axis];
+      permutation.sizes[axis] = (*call.rule.Sizes(x))[axis];
       permutation.order[axis] = layout.find(output_layout[axis]);
     }
-    return Permute<Device, T>()(device, {permutation, call.In<T>(0), call.Out<T>(0)});
+    return Permute<Device, T>()(
+        device,
+        {.permutation = permutation, .input = call.In<T>(x), .output = call.Out<T>(output)});
   }
-
-  std::string layout, output_layout;
 };
-
-// The layouts name the axes of the input and the output, with a letter each.
-REGISTER_OP("Flexops>Permute")
-    .Input("x: T")
-    .Output("output: T")
-    .Attr("layout: string")
-    .Attr("output_layout: string")
-    .Attr("T: {half, bfloat16, float, double, int32, int8, uint8}")
-    .SetShapeFn(ShapeFunction<PermuteOp>);
-FLEXOPS_REGISTER_TYPE(Name("Flexops>Permute"), PermuteOp, int8_t, uint8_t);
-FLEXOPS_REGISTER_TYPE(Name("Flexops>Permute"), PermuteOp, uint8_t, uint8_t);
-FLEXOPS_REGISTER_TYPE(Name("Flexops>Permute"), PermuteOp, Eigen::half, uint16_t);
-FLEXOPS_REGISTER_TYPE(Name("Flexops>Permute"), PermuteOp, tf::bfloat16, uint16_t);
-FLEXOPS_REGISTER_TYPE(Name("Flexops>Permute"), PermuteOp, float, uint32_t);
-FLEXOPS_REGISTER_TYPE(Name("Flexops>Permute"), PermuteOp, int32_t, uint32_t);
-FLEXOPS_REGISTER_TYPE(Name("Flexops>Permute"), PermuteOp, double, uint64_t);
+FLEXOPS_REGISTER_OP("Flexops>Permute", PermuteOp);
 
 }  // namespace
 }  // namespace flexops

@@ -54,7 +54,8 @@ void FillCall(const Frame& frame, Call& call) {
       call.inputs[i].data = constant->data();
   }
   for (const ffi::AnyBuffer& output : frame.outputs) call.outputs.push_back(BufferOf(output));
-  call.rule = ShapeRule(std::move(shapes), [&call](int input) { return call.inputs[input].data; });
+  call.rule = ShapeRule(std::move(shapes), frame.outputs.size(),
+                        [&call](int input) { return call.inputs[input].data; });
 }
 
 // The rule runs again: it names the dimensions, and checks values that were not constant.
@@ -78,7 +79,7 @@ ffi::Error Serve(std::string_view attribute, ffi::RemainingArgs arguments,
   for (size_t i = 0; i < results.size(); ++i) {
     frame.outputs.push_back(**results.get<ffi::AnyBuffer>(i));
   }
-  Call call{ShapeRule({}, nullptr), {}, {}};
+  Call call{ShapeRule({}, 0, nullptr), {}, {}};
   FillCall(frame, call);
   const absl::Status status = run(frame, call);
   if (status.ok()) return ffi::Error::Success();

@@ -1,5 +1,6 @@
 // Lowers each op in the catalog to one custom call, which handlers.cc serves.
 #include "cc/ops/adapter.h"
+#include "cc/ops/catalog.h"
 #include "cc/xla/gpu_switch.h"
 #include "cc/xla/site.h"
 #include "tensorflow/compiler/tf2xla/shape_util.h"
@@ -10,18 +11,17 @@
 namespace flexops {
 namespace {
 
-// The HostMemory inputs whose values decide an output's shape. Where one comes from an argument of
-// the compiled function, TensorFlow compiles once for each of its values.
-bool IsSize(std::string_view input) {
-  constexpr std::string_view kSizes[] = {"depth",      "images_shape", "num_samples",
-                                         "num_voxels", "scales",       "size"};
-  return std::count(std::begin(kSizes), std::end(kSizes), input) > 0;
-}
+using Kind = Signature::Kind;
 
 // With this code, automatic clustering falls back to TensorFlow's kernels.
 template <typename... Parts>
 absl::Status CannotCompile(const Site& site, const Parts&... parts) {
   return absl::UnimplementedError(absl::StrCat("XLA cannot compile ", site.node.op(), parts...));
+}
+
+absl::Status ResultDependsOnData(const Site& site, std::string_view how) {
+  return CannotCompile(site, ": the shape of its result depends on data", how,
+                       ". Call it outside the compiled function, or do not use jit_compile.");
 }
 
 // With the row-major layout that the kernels expect.
@@ -48,13 +48,14 @@ absl::Status ReadInputShapes(tf::XlaOpKernelContext* context, const Site& site,
   return absl::OkStatus();
 }
 
-// The shape rule needs the sizes. For the other HostMemory inputs, this spares a GPU a wait.
+// The shape rule needs the sizes. For the other host inputs, this spares a GPU a wait.
 void ReadConstants(tf::XlaOpKernelContext* context, Site& site) {
   for (int i = 0; i < context->num_inputs(); ++i) {
     Site::Argument& input = site.inputs[i];
     if (!input.on_host) continue;
     // A failing evaluation can be slow, since it goes through all that the input is made from.
-    if (!IsSize(input.name) && !context->builder()->IsConstant(context->Input(i)).value_or(false)) {
+    if (input.kind != Kind::kSize &&
+        !context->builder()->IsConstant(context->Input(i)).value_or(false)) {
       continue;
     }
     absl::StatusOr<tf::Tensor> value = context->ConstantInputTensor(i);
@@ -65,7 +66,7 @@ void ReadConstants(tf::XlaOpKernelContext* context, Site& site) {
 absl::Status DeriveOutputShapes(tf::XlaOpKernelContext* context, const Site& site, bool on_gpu,
                                 std::vector<Shape> inputs, std::vector<xla::Shape>& shapes) {
   std::vector<std::string_view> unknown;
-  ShapeRule rule(std::move(inputs), [&](int i) -> const void* {
+  ShapeRule rule(std::move(inputs), site.outputs.size(), [&](int i) -> const void* {
     const Site::Argument& input = site.inputs[i];
     if (input.constant) return input.constant->data();
     unknown.push_back(input.name);
@@ -75,11 +76,9 @@ absl::Status DeriveOutputShapes(tf::XlaOpKernelContext* context, const Site& sit
   if (!rule.status().ok()) return absl::InvalidArgumentError(rule.status().message);
   MemoryBudget budget;
   for (int i = 0; i < context->num_outputs(); ++i) {
-    const Shape& sizes = rule.outputs()[i];
+    const Shape& sizes = rule.Sizes(OutputArg{i});
     if (!sizes || std::count(sizes->begin(), sizes->end(), kUnknown) > 0) {
-      return CannotCompile(site, ": the shape of its result depends on data, through ",
-                           absl::StrJoin(unknown, " and "),
-                           ". Call it outside the compiled function, or do not use jit_compile.");
+      return ResultDependsOnData(site, ", through " + absl::StrJoin(unknown, " and "));
     }
     const tf::DataType type = context->expected_output_dtype(i);
     TF_RETURN_IF_ERROR(CheckOutputBytes(*sizes, tf::DataTypeSize(type), !on_gpu, budget));
@@ -91,6 +90,9 @@ absl::Status DeriveOutputShapes(tf::XlaOpKernelContext* context, const Site& sit
 absl::Status Lower(tf::XlaOpKernelContext* context, bool on_gpu) {
   absl::StatusOr<Site> site = Site::FromNode(context->op_kernel().def());
   TF_RETURN_IF_ERROR(site.status());
+  for (const Site::Argument& output : site->outputs) {
+    if (output.kind == Kind::kLate) return ResultDependsOnData(*site, "");
+  }
   if (const char* const obstacle = on_gpu ? flexops_gpu_xla_obstacle() : nullptr) {
     return CannotCompile(*site, " for a GPU: ", obstacle,
                          ". Pass jit_compile=False to model.compile or tf.function. Keras turns "
@@ -146,8 +148,8 @@ void Register(const CatalogEntry& entry) {
   }
   auto description = tf::XlaOpRegistrationBuilder::Name(op);
   description.Device(absl::Span<const absl::string_view>());
-  for (const auto& argument : entry.kernel->host_memory_arg()) {
-    if (IsSize(argument)) description.CompileTimeConstantInput(argument);
+  for (const Signature::Argument& input : entry.signature.inputs) {
+    if (input.kind == Kind::kSize) description.CompileTimeConstantInput(input.name());
   }
   tf::XlaOpRegistrar(description.Build(Lowering::Make));
 }

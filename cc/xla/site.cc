@@ -1,13 +1,9 @@
 #include "cc/xla/site.h"
 
-#include <algorithm>
 #include <map>
 #include <mutex>
 
 #include "cc/ops/catalog.h"
-#include "tensorflow/core/framework/kernel_def.pb.h"
-#include "tensorflow/core/framework/kernel_def_util.h"
-#include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/tensor.pb.h"
 #include "tensorflow/core/lib/strings/proto_serialization.h"
 
@@ -17,23 +13,10 @@ namespace {
 // The node's attribute that holds a constant input.
 std::string ConstantKey(const Site::Argument& input) { return "_constant_" + input.name; }
 
-absl::StatusOr<const CatalogEntry*> FindEntry(const tf::NodeDef& node) {
-  for (const CatalogEntry& entry : Catalog()) {
-    if (entry.op != node.op()) continue;
-    bool match;
-    TF_RETURN_IF_ERROR(tf::KernelAttrsMatch(*entry.kernel, node, &match));
-    if (match) return &entry;
-  }
-  return absl::NotFoundError(absl::StrCat(node.op(), " has no kernel for these types"));
-}
-
-template <typename Definitions>
-std::vector<Site::Argument> Arguments(const Definitions& definitions, const tf::KernelDef& kernel) {
-  const auto& on_host = kernel.host_memory_arg();
+std::vector<Site::Argument> Arguments(const std::vector<Signature::Argument>& declared) {
   std::vector<Site::Argument> arguments;
-  for (const auto& definition : definitions) {
-    const std::string name(definition.name());
-    arguments.push_back({name, std::count(on_host.begin(), on_host.end(), name) > 0, {}});
+  for (const Signature::Argument& argument : declared) {
+    arguments.push_back({argument.name(), argument.kind, argument.on_host(), {}});
   }
   return arguments;
 }
@@ -71,20 +54,18 @@ absl::StatusOr<Site> Parse(std::string_view attribute) {
 }  // namespace
 
 absl::StatusOr<Site> Site::FromNode(const tf::NodeDef& node) {
-  const absl::StatusOr<const CatalogEntry*> entry = FindEntry(node);
-  if (!entry.ok()) return entry.status();
-  const tf::OpDef* definition;
-  TF_RETURN_IF_ERROR(tf::OpRegistry::Global()->LookUpOpDef(node.op(), &definition));
+  absl::StatusOr<std::unique_ptr<Operation>> operation = MakeOperation(node);
+  if (!operation.ok()) return operation.status();
   Site site;
+  site.operation = *std::move(operation);
+  const Signature& signature = site.operation->declaration().signature();
   site.node.set_op(node.op());
-  for (const auto& attribute : definition->attr()) {
-    const tf::AttrValue* const value = tf::AttrSlice(node).Find(attribute.name());
-    if (value) tf::AddNodeAttr(attribute.name(), *value, &site.node);
+  for (const std::string& spec : signature.attributes) {
+    const tf::AttrValue* const value = tf::AttrSlice(node).Find(NameIn(spec));
+    if (value) tf::AddNodeAttr(NameIn(spec), *value, &site.node);
   }
-  site.operation = (*entry)->make();
-  TF_RETURN_IF_ERROR(site.operation->ReadAttributes(site.node));
-  site.inputs = Arguments(definition->input_arg(), *(*entry)->kernel);
-  site.outputs = Arguments(definition->output_arg(), *(*entry)->kernel);
+  site.inputs = Arguments(signature.inputs);
+  site.outputs = Arguments(signature.outputs);
   return site;
 }
 

@@ -22,6 +22,7 @@ constexpr char kSiteAttribute[] = "site";
 struct Site {
   struct Argument {
     std::string name;
+    Signature::Kind kind;
     bool on_host;  // the kernel reads or writes it in host memory
     // For such an input, its value if that is known when XLA compiles.
     std::optional<tf::Tensor> constant;

@@ -27,15 +27,16 @@ struct KnnArgs {
 };
 FLEXOPS_DECLARE_FUNCTOR(Knn);
 
-// The gradient of the distances. It is 0 where a distance is 0 or infinite.
+// The gradient of the distances. It is 0 where a distance is 0 or infinite. `neighbors` may be
+// ragged if the batch is 1; an entry that lies in none of its lists then adds nothing.
 template <typename T>
 struct KnnGradArgs {
   const T* points;   // [batch, neighbors.sources, dims]
   const T* queries;  // [batch, neighbors.rows, dims]
   int64_t dims;
-  Lists neighbors;     // what Knn returned
+  Lists neighbors;     // what a search returned
   Lists slots;         // for each point, where in its cloud's `neighbors` it stands
-  const T* distances;  // [batch, neighbors.rows, k]
+  const T* distances;  // [neighbors.size]
   const T* distances_grad;
   T* points_grad;
   T* queries_grad;

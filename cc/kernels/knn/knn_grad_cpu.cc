@@ -42,6 +42,19 @@ void SumOverLists(const Cpu& cpu, const Lists& lists, int64_t dims, const T* own
                      });
 }
 
+// For each entry of one cloud's ragged lists, the row in whose list it lies, or -1.
+const int32_t* RowsOfEntries(const Cpu& cpu, const Lists& lists) {
+  int32_t* const rows = cpu.Allocate<int32_t>(lists.size);
+  std::fill(rows, rows + lists.splits[0], -1);
+  std::fill(rows + lists.splits[lists.rows], rows + lists.size, -1);
+  cpu.ParallelRanges(lists.rows, RowsPerTask(lists, 0), [&](int64_t begin, int64_t end, int) {
+    for (int64_t row = begin; row < end; ++row) {
+      std::fill(rows + lists.Begin(0, row), rows + lists.End(0, row), row);
+    }
+  });
+  return rows;
+}
+
 template <typename T>
 Status Backward(const Cpu& cpu, const KnnGradArgs<T>& args) {
   const Lists &neighbors = args.neighbors, &slots = args.slots;
@@ -52,11 +65,12 @@ Status Backward(const Cpu& cpu, const KnnGradArgs<T>& args) {
                  const int64_t point = cloud * neighbors.sources + neighbors.indices[slot];
                  AddPull(args, slot, query, args.points + point * args.dims, grad);
                });
+  const int32_t* const rows = neighbors.ragged ? RowsOfEntries(cpu, neighbors) : nullptr;
   SumOverLists(cpu, slots, args.dims, args.points, args.points_grad,
                [&](int64_t cloud, int64_t i, const T* point, T* grad) {
                  const int64_t slot = cloud * slots.sources + slots.indices[i];
-                 AddPull(args, slot, point, args.queries + slot / neighbors.width * args.dims,
-                         grad);
+                 const int64_t query = neighbors.ragged ? rows[slot] : slot / neighbors.width;
+                 if (query >= 0) AddPull(args, slot, point, args.queries + query * args.dims, grad);
                });
   return {};
 }
