@@ -37,7 +37,7 @@ DESCRIPTIONS = [
                 {"points": POINTS} | RAGGED_LISTS,
                 {"ragged": True},
                 free_axes="points:1 points:2 neighbors:0 neighbor_splits:1",
-                refusals=[({"by_slot": True}, "by_slot needs dense lists")],
+                refusals=[({"by_slot": True}, "must have no batch axis")],
             ),
         },
     ),
