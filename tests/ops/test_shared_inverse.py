@@ -213,3 +213,12 @@ def test_the_inverse_is_freed_with_its_list(rng, eager_calls):
         assert eager_calls[0]() is None
     finally:
         gc.enable()
+
+
+def test_a_loop_that_gives_the_same_indices_new_splits_keeps_one_inverse(eager_calls):
+    features, values = tf.Variable([[1.0], [2.0]]), tf.constant([0, 1, 1])
+    for _ in range(3):
+        with tf.GradientTape() as tape:
+            output = fx.flex_pool(features, tf.RaggedTensor.from_row_splits(values, [0, 1, 3]))
+        tape.gradient(output, features)
+    assert [inverse() is not None for inverse in eager_calls] == [False, False, True]

@@ -49,31 +49,32 @@ class Lists(NamedTuple):
         cannot tell that two arrays have equally many rows, so there the inverse that was made
         for one array is fitted to the other.
         """
-        rows, known = points.shape[:-1], self._inverses(by_slot)
-        if _identify_rows(points) not in known:
-            for other_rows, inverse in known.values():
+        if by_slot and self.ragged:
+            return Lists(self.indices).inverse(points, by_slot=True)  # slots know no rows
+        rows, known = points.shape[:-1], _memory(self.indices, ("inverses", by_slot))
+        if self._key(points) not in known:
+            for splits, other_rows, inverse in known.values():
                 # By slot, only the rank of the points says whether the indices have a batch axis.
                 is_unclear = by_slot and None in (rows.rank, other_rows.rank)
-                if rows.is_compatible_with(other_rows) and not is_unclear:
+                if splits is self.splits and rows.is_compatible_with(other_rows) and not is_unclear:
                     return _fitted(inverse, points)
         return self.checked_inverse(points, by_slot=by_slot)
 
     def checked_inverse(self, points: tf.Tensor, *, by_slot: bool = False) -> "Lists":
         """An inverse that was made for these rows, and so has checked the indices against them."""
-        known, key = self._inverses(by_slot), _identify_rows(points)
-        if key not in known:
-            # Slots are counted without regard to rows.
-            lists = Lists(self.indices) if by_slot else self
-            found = raw_ops.flexops_invert_neighbors(
-                _only_rows(points), **lists.flagged_inputs(), by_slot=by_slot
-            )
-            known[key] = points.shape[:-1], Lists(*found)
-        inverse: Lists = known[key][1]
+        known, key = _memory(self.indices, ("inverses", by_slot)), self._key(points)
+        inverse: Lists | None = known.get(key, [None])[-1]
+        if inverse is None:
+            if tf.executing_eagerly():
+                known.clear()  # or a loop that gives the same indices new splits would fill memory
+            inputs = self.flagged_inputs() | {"by_slot": by_slot}
+            inverse = Lists(*raw_ops.flexops_invert_neighbors(_only_rows(points), **inputs))
+            known[key] = self.splits, points.shape[:-1], inverse
         return inverse
 
-    def _inverses(self, by_slot: bool) -> MutableMapping[Hashable, Any]:
-        splits = None if by_slot or self.splits is None else self.splits.ref()
-        return _memory(self.indices, ("inverses", by_slot, splits))
+    def _key(self, points: tf.Tensor) -> Hashable:
+        rows = points.shape[:-1]
+        return id(self.splits), tuple(rows) if rows.is_fully_defined() else points.ref()
 
 
 tf.no_gradient("Flexops>InvertNeighbors")
@@ -92,9 +93,8 @@ def as_lists(name: str, value: TensorLike, points_name: str, points: tf.Tensor) 
             f"ragged {name} index one cloud or packed clouds, so {points_name} must have no "
             f"batch axis, got shape {points.shape.as_list()}"
         )
-    indices = tf.ensure_shape(value.values, [None]) if value.shape.rank is None else value.values
     return Lists(
-        _as_same_integers(name, indices, tf.int32),
+        _as_same_integers(name, value.values, tf.int32),
         _as_same_integers(name, value.row_splits, tf.int64),
     )
 
@@ -142,11 +142,6 @@ def _memory(tensor: tf.Tensor, topic: Hashable) -> MutableMapping[Hashable, Any]
         return {}  # TensorFlow 1's control flow puts all branches into one graph
     topics = vars(tensor).setdefault("_flexops_memory", {})
     return ChainMap(*(topics.setdefault((scope, topic), {}) for scope in scopes))
-
-
-def _identify_rows(points: tf.Tensor) -> Hashable:
-    rows = points.shape[:-1]
-    return tuple(rows) if rows.is_fully_defined() else points.ref()
 
 
 def _only_rows(points: tf.Tensor) -> tf.Tensor:
