@@ -60,9 +60,9 @@ def apply(name, neighbors, **inputs):
         return fx.flex_pool(inputs["features"], neighbors, name)
     rows = fx.group(inputs["features"], neighbors)
     if not isinstance(rows, tf.RaggedTensor):
-        return tf.reduce_sum(tf.tanh(rows), 1)
+        return tf.reduce_sum(tf.square(rows), 1)
     edges = rows.with_values(tf.range(tf.shape(rows.values)[0]))
-    return fx.flex_pool(tf.tanh(rows.values), edges, "sum")
+    return fx.flex_pool(tf.square(rows.values), edges, "sum")
 
 
 def upstream(name, dtype="float32"):
@@ -80,7 +80,7 @@ def second_order(name, neighbors, inputs):
 
     def penalty(**inputs):
         _, grads = with_gradients(
-            lambda **x: tf.tanh(apply(name, neighbors, **x)), inputs, upstream(name, "float64")
+            lambda **x: tf.square(apply(name, neighbors, **x)), inputs, upstream(name, "float64")
         )
         return tf.add_n([tf.reduce_sum(grad**2) for grad in grads.values()])
 

@@ -3,6 +3,7 @@
 import gc
 import weakref
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -114,6 +115,19 @@ def test_an_eager_tape_inverts_once_for_all_steps(device, rng, form, eager_calls
     for _ in range(2):
         assert_same(training_step(network)(*inputs), expected)
     assert len(eager_calls) == 1
+
+
+@pytest.mark.parametrize("form", ["dense", "ragged"])
+def test_a_keras_model_inverts_once(device, rng, form):
+    inputs = network_inputs(rng, form)
+    x, positions = keras.Input((2,)), keras.Input((3,), dtype="float64")
+    neighbors = keras.Input((None,), dtype="int32", ragged=form == "ragged")
+    y = fx.layers.FlexConv(4)([x, positions, neighbors])
+    y = fx.layers.FlexPool()([y, neighbors])
+    y = fx.layers.FlexConvTranspose(3, dtype="mixed_float16")([y, positions, neighbors])
+    model = keras.Model([x, positions, neighbors], fx.layers.FlexPool("mean")([y, neighbors]))
+    step = tf.function(training_step(lambda *x: model(list(x))), list(map(loose, inputs)), False)
+    assert run_counting(step, *inputs)[1] == 1
 
 
 def test_equal_constants_are_merged_by_the_optimiser(rng):
