@@ -15,8 +15,12 @@ def drawn_lists(draw, batch, rows, sources, ragged):
     return {"neighbors": neighbors, "neighbor_splits": splits}
 
 
-def drawn_inverse(draw, neighbors, sources, by_slot=False):
-    inverse, splits = draw.inverse(neighbors, sources, by_slot)
+def drawn_inverse(draw, neighbors, sources, by_slot=False, ragged_splits=None):
+    """Given `ragged_splits`, the neighbours are ragged lists."""
+    if ragged_splits is None:
+        inverse, splits = draw.inverse(neighbors, sources, by_slot)
+    else:
+        inverse, splits = draw.ragged_inverse(neighbors, ragged_splits, sources, by_slot)
     return {"inverse": inverse, "inverse_splits": splits}
 
 

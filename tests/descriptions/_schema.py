@@ -24,8 +24,10 @@ class Example:
     # Inputs that may have any rank, and vectors that may also be scalars.
     any_rank: str = ""
     may_be_scalar: str = ""
-    # Indices end at N, and those of an inverse at M. Here are the others, or None if none is bad.
+    # Indices end at N, and those of an inverse at M. Here are the ends of any others.
     index_ends: dict = field(default_factory=dict)
+    # Indices or splits in which no value is bad, as when the op reads only their shape.
+    unchecked: str = ""
     # Pairs of changed arguments, and a pattern for the InvalidArgumentError that they cause.
     refusals: list = field(default_factory=list)
 

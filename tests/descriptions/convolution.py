@@ -19,6 +19,8 @@ from tests.descriptions._examples import (
     M,
     floats,
     position_type,
+    ragged_lists,
+    with_ragged_clouds,
 )
 from tests.descriptions._recipes import drawn_inverse, drawn_lists
 from tests.descriptions._schema import Case, Example, Function, RawOp
@@ -43,17 +45,20 @@ def _draw_convolution(draw, operands, transpose=False, ragged=False):
     return inputs | {name: draw.values(shapes[name], dtype) for name in ("features", *operands)}
 
 
-def _draw_flex_conv(draw, transpose=False):
-    inputs = _draw_convolution(draw, ["theta", "bias"], transpose)
-    del inputs["neighbor_splits"]
+def _draw_flex_conv(draw, transpose=False, ragged=False):
+    inputs = _draw_convolution(draw, ["theta", "bias"], transpose, ragged)
+    if not ragged:
+        del inputs["neighbor_splits"]
     if transpose:
-        inputs |= drawn_inverse(draw, inputs["neighbors"], inputs["positions"].shape[-2])
+        n, splits = inputs["positions"].shape[-2], inputs.get("neighbor_splits")
+        inputs |= drawn_inverse(draw, inputs["neighbors"], n, ragged_splits=splits)
     return inputs, {"normalize": draw.chance(0.5)}
 
 
-def _draw_flex_conv_weight_grad(draw):
-    inputs = _draw_convolution(draw, ["output_grad"])
-    del inputs["neighbor_splits"]
+def _draw_flex_conv_weight_grad(draw, ragged=False):
+    inputs = _draw_convolution(draw, ["output_grad"], ragged=ragged)
+    if not ragged:
+        del inputs["neighbor_splits"]
     return inputs, {}
 
 
@@ -62,22 +67,30 @@ def _draw_flex_conv_offset_grad(draw):
     return _draw_convolution(draw, ["theta", "output_grad"], ragged=ragged), {"ragged": ragged}
 
 
-def _inputs(rng, n, dtype, strided=False, **options):
+def _inputs(rng, n, dtype, strided=False, ragged=False, **options):
     inputs = conv_inputs(
         rng, n, n // 2 if strided else None, 4, channels=(2, 3), dtype=dtype,
         position_type=position_type(dtype), **options,
     )  # fmt: skip
     inputs["neighbors"][..., 0] = 0  # one very long inverse list
+    if ragged:
+        inputs["neighbors"] = ragged_lists(rng, len(inputs["neighbors"]), n)
     return inputs
 
 
 def _convolution(name, transpose):
     inputs = partial(_inputs, transpose=transpose)
     strided = partial(inputs, strided=True)
+    ragged = partial(strided, ragged=True)
     cases = {
         name: Case(inputs),
         f"{name}-strided-normalized": Case(strided, {"normalize": True}, native=not transpose),
         f"{name}-batch-2d": Case(partial(strided, batch=(2,), dims=2), typical=transpose),
+        f"{name}-ragged": Case(partial(inputs, ragged=True), typical=transpose),
+        f"{name}-ragged-normalized": Case(ragged, {"normalize": True}, native=not transpose),
+        f"{name}-ragged-clouds": Case(
+            with_ragged_clouds(ragged, "features positions query_positions")
+        ),
     }
     return Function(name, cases)
 
@@ -110,7 +123,7 @@ DESCRIPTIONS = [
             "": Example(
                 _CONV | _WEIGHTS | INVERSE | {"features": AT_QUERIES},
                 free_axes="neighbors:2 inverse:0",
-                index_ends={"neighbors": None},  # it reads only their inverse
+                unchecked="neighbors",  # it reads only their inverse
             )
         },
     ),
@@ -121,6 +134,42 @@ DESCRIPTIONS = [
         attributes="T P",
         draw=_draw_flex_conv_weight_grad,
         examples={"": Example(_CONV | _UPSTREAM, free_axes="features:2 neighbors:2 output_grad:2")},
+    ),
+    RawOp(
+        "Flexops>RaggedFlexConv",
+        inputs="features:T positions:P query_positions:P neighbors:int32 neighbor_splits:int64 "
+        "theta:T bias:T",
+        outputs="output:T counts:int32",
+        attributes="normalize=False T P",
+        draw=partial(_draw_flex_conv, ragged=True),
+        examples={"": Example(_CLOUDS | RAGGED_LISTS | _WEIGHTS, free_axes="neighbors:0")},
+    ),
+    RawOp(
+        "Flexops>RaggedFlexConvTranspose",
+        inputs="features:T positions:P query_positions:P neighbors:int32 neighbor_splits:int64 "
+        "theta:T bias:T inverse:int32 inverse_splits:int64",
+        outputs="output:T counts:int32",
+        attributes="normalize=False T P",
+        draw=partial(_draw_flex_conv, transpose=True, ragged=True),
+        examples={
+            "": Example(
+                _CLOUDS | RAGGED_LISTS | _WEIGHTS | INVERSE | {"features": AT_QUERIES},
+                unchecked="neighbors neighbor_splits",
+            )
+        },
+    ),
+    RawOp(
+        "Flexops>RaggedFlexConvWeightGrad",
+        inputs="features:T positions:P query_positions:P neighbors:int32 neighbor_splits:int64 "
+        "output_grad:T",
+        outputs="theta_grad:T bias_grad:T",
+        attributes="T P",
+        draw=partial(_draw_flex_conv_weight_grad, ragged=True),
+        examples={
+            "": Example(
+                _CLOUDS | RAGGED_LISTS | _UPSTREAM, free_axes="features:2 neighbors:0 output_grad:2"
+            )
+        },
     ),
     RawOp(
         "Flexops>FlexConvOffsetGrad",

@@ -8,6 +8,7 @@ from tests.descriptions._examples import (
     POINTS,
     ROW_SPLITS,
     three_clouds,
+    with_ragged_clouds,
 )
 from tests.descriptions._recipes import UNREAD
 from tests.descriptions._schema import Case, Example, Function, RawOp
@@ -41,6 +42,7 @@ DESCRIPTIONS = [
         "cumsum",
         cases={
             "cumsum": Case(_inputs),
+            "cumsum-ragged-clouds": Case(with_ragged_clouds(partial(_inputs, row=(3,)), "x")),
             "cumsum-packed": Case(
                 partial(_inputs, row=(3,), packed=True),
                 {"exclusive": True, "reverse": True},

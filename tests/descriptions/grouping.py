@@ -6,6 +6,8 @@ from tests.descriptions._examples import (
     AT_POINTS,
     NEIGHBORS,
     floats,
+    ragged_lists,
+    with_ragged_clouds,
 )
 from tests.descriptions._schema import Case, Example, Function, RawOp
 from tests.fuzz.draws import ANY_TYPES
@@ -31,6 +33,10 @@ def _inputs(rng, n, dtype, batch=(), row=(3,), slots=(4,)):
     }
 
 
+def _ragged(rng, n, dtype, row=(3,)):
+    return {"values": normal(rng, (n, *row), dtype), "indices": ragged_lists(rng, n - 2, n)}
+
+
 DESCRIPTIONS = [
     Function(
         "group",
@@ -41,6 +47,8 @@ DESCRIPTIONS = [
             "group-label-rows": Case(partial(_inputs, row=(), slots=())),
             "group-batch": Case(partial(_inputs, batch=(2,)), typical=True),
             "group-batch-rows": Case(partial(_inputs, batch=(2,), slots=())),
+            "group-ragged-labels": Case(partial(_ragged, row=())),
+            "group-ragged-clouds": Case(with_ragged_clouds(_ragged, "values"), typical=True),
         },
     ),
     RawOp(

@@ -17,6 +17,7 @@ from tests.descriptions._examples import (
     M,
     floats,
     two_sets,
+    with_ragged_clouds,
 )
 from tests.descriptions._recipes import drawn_inverse
 from tests.descriptions._schema import Case, Example, Function, RawOp
@@ -62,6 +63,9 @@ DESCRIPTIONS = [
         "knn_interpolate",
         cases={
             "knn_interpolate": Case(partial(_inputs, batch=(2,)), native=True),
+            "knn_interpolate-ragged-clouds": Case(
+                with_ragged_clouds(_inputs, "features positions query_positions")
+            ),
             "knn_interpolate-packed": Case(
                 partial(_inputs, splits=["row_splits", "query_row_splits"])
             ),
@@ -93,7 +97,8 @@ DESCRIPTIONS = [
             "": Example(
                 {"features": AT_QUERIES} | _WEIGHTED | INVERSE_BY_SLOT,
                 free_axes="features:2 inverse:0 inverse_splits:1",
-                index_ends={"neighbors": None, "inverse": M * K},  # it reads only the inverse
+                index_ends={"inverse": M * K},
+                unchecked="neighbors",
             )
         },
     ),

@@ -2,6 +2,7 @@
 
 from tests.descriptions._examples import (
     DENSE_LISTS,
+    ONE_CLOUD_OF_LISTS,
     POINTS,
     RAGGED_LISTS,
 )
@@ -11,13 +12,14 @@ from tests.fuzz.draws import FEATURE_TYPES
 
 
 def _draw_invert_neighbors(draw):
-    form, batch, (n, m) = draw.pick("dense", "ragged", "slots"), draw.batch(), draw.sizes(2)
+    ragged, by_slot, (n, m) = draw.chance(0.4), draw.chance(0.5), draw.sizes(2)
+    batch = () if ragged and by_slot else draw.batch()
     draw.afford(*batch, n, 8)
-    inputs = drawn_lists(draw, batch, m, n, form == "ragged")
-    if form == "slots" and draw.chance(0.3):
+    inputs = drawn_lists(draw, batch, m, n, ragged)
+    if by_slot and not ragged and draw.chance(0.3):
         inputs["neighbors"] = draw.indices((*batch, m), n)
     inputs["points"] = draw.values((*batch, n, draw.pick(0, 1)), draw.pick(*FEATURE_TYPES))
-    return inputs, {"ragged": form == "ragged", "by_slot": form == "slots"}
+    return inputs, {"ragged": ragged, "by_slot": by_slot}
 
 
 _DENSE = {"points": POINTS} | DENSE_LISTS
@@ -38,6 +40,11 @@ DESCRIPTIONS = [
                 {"ragged": True},
                 free_axes="points:1 points:2 neighbors:0 neighbor_splits:1",
                 refusals=[({"by_slot": True}, "must have no batch axis")],
+            ),
+            "ragged-by_slot": Example(
+                {"points": POINTS[0]} | ONE_CLOUD_OF_LISTS,
+                {"ragged": True, "by_slot": True},
+                free_axes="points:0 points:1 neighbors:0 neighbor_splits:0",
             ),
         },
     ),

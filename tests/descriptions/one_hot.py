@@ -58,7 +58,7 @@ DESCRIPTIONS = [
                 {"axis": 1},
                 free_axes="indices:0 indices:1 indices:2",
                 any_rank="indices",
-                index_ends={"indices": None},
+                unchecked="indices",
                 refusals=[
                     ({"axis": -5}, r"axis must be in \[-4, 4\)"),
                     ({"axis": 2**32}, "axis must be in"),

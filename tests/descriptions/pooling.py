@@ -16,7 +16,9 @@ from tests.descriptions._examples import (
     RAGGED_LISTS,
     B,
     M,
+    ragged_lists,
     three_clouds,
+    with_ragged_clouds,
 )
 from tests.descriptions._recipes import drawn_inverse, drawn_lists
 from tests.descriptions._schema import Case, Example, Function, RawOp
@@ -57,6 +59,10 @@ def _lists(rng, n, dtype, batch=()):
     return inputs
 
 
+def _ragged(rng, n, dtype):
+    return {"features": normal(rng, (n, 3), dtype), "neighbors": ragged_lists(rng, n - 2, n)}
+
+
 def _clouds(rng, n, dtype, batch=(), masked=False, packed=False):
     inputs = {"features": normal(rng, (*batch, n, 3), dtype)}
     if masked:
@@ -92,6 +98,11 @@ DESCRIPTIONS = [
             "flex_pool-mean": Case(_batch, {"reduction": "mean"}),
             "flex_pool-sum": Case(_batch, {"reduction": "sum"}),
             "flex_pool-one-cloud": Case(_lists, {"reduction": "max"}),
+            "flex_pool-max-ragged": Case(_ragged, {"reduction": "max"}, typical=True),
+            "flex_pool-mean-ragged": Case(_ragged, {"reduction": "mean"}),
+            "flex_pool-sum-ragged-clouds": Case(
+                with_ragged_clouds(_ragged, "features"), {"reduction": "sum"}
+            ),
         },
         absurd={
             "lists of width 0": (
@@ -106,6 +117,9 @@ DESCRIPTIONS = [
             "global_pool-max-packed": Case(_packed, {"reduction": "max"}),
             "global_pool-mean-packed": Case(_packed, {"reduction": "mean"}, typical=True),
             "global_pool-sum-packed": Case(_packed, {"reduction": "sum"}),
+            "global_pool-ragged-clouds": Case(
+                with_ragged_clouds(partial(_clouds, masked=True), "features mask")
+            ),
             "global_pool-one-cloud": Case(_clouds, {"reduction": "mean"}),
             "global_pool-batch": Case(
                 partial(_clouds, batch=(2,), masked=True), {"reduction": "max"}

@@ -9,6 +9,7 @@ from tests.descriptions._examples import (
     LARGEST,
     NEIGHBORS,
     NO_ROOM_FOR_OUTPUT,
+    ONE_CLOUD_OF_LISTS,
     POINT,
     POINTS,
     QUERIES,
@@ -18,12 +19,14 @@ from tests.descriptions._examples import (
     B,
     K,
     M,
+    N,
     floats,
     two_sets,
+    with_ragged_clouds,
 )
-from tests.descriptions._recipes import UNREAD, drawn_inverse, drawn_magnitude
+from tests.descriptions._recipes import UNREAD, drawn_inverse, drawn_lists, drawn_magnitude
 from tests.descriptions._schema import Case, Example, Function, RawOp
-from tests.fuzz.draws import POSITION_TYPES
+from tests.fuzz.draws import POSITION_TYPES, inverse_of
 
 
 def _draw_knn(draw):
@@ -60,6 +63,17 @@ def _draw_knn_grad(draw):
     return inputs | drawn_inverse(draw, inputs["neighbors"], n, by_slot=True), {}
 
 
+def _draw_ragged_knn_grad(draw):
+    dtype, dims, (n, m) = draw.pick(*POSITION_TYPES), draw.dims(), draw.sizes(2)
+    inputs = drawn_lists(draw, (), m, n, ragged=True)
+    neighbors, splits = inputs.values()
+    draw.afford(*neighbors.shape, dims)
+    shapes = {"points": (n, dims), "queries": (m, dims)}
+    shapes |= dict.fromkeys(["distances", "distances_grad"], neighbors.shape)
+    inputs |= {name: draw.values(shape, dtype) for name, shape in shapes.items()}
+    return inputs | drawn_inverse(draw, neighbors, n, by_slot=True, ragged_splits=splits), {}
+
+
 _points = partial(two_sets, names=["points"])
 _with_queries = partial(two_sets, names=["points", "queries"])
 _SEARCH = {"points": POINTS, "queries": QUERIES, "radius": np.array(9, np.float32)}
@@ -69,6 +83,8 @@ _PACKED = {
     "row_splits": ROW_SPLITS,
     "query_row_splits": QUERY_ROW_SPLITS,
 }
+
+_SLOTS, _SLOT_SPLITS = inverse_of(NEIGHBORS[0], N, by_slot=True)
 
 DESCRIPTIONS = [
     Function(
@@ -81,6 +97,9 @@ DESCRIPTIONS = [
             "knn-packed": Case(partial(_points, splits=["row_splits"]), {"k": 4}),
             "knn-packed-queries": Case(
                 partial(_with_queries, splits=["row_splits", "query_row_splits"]), {"k": 4}
+            ),
+            "knn-ragged-clouds": Case(
+                with_ragged_clouds(_with_queries, "points queries"), {"k": 4}
             ),
         },
         output=lambda found: found.distances,
@@ -137,6 +156,39 @@ DESCRIPTIONS = [
                 free_axes="inverse:0",
                 index_ends={"inverse": M * K},
             ),
+        },
+    ),
+    RawOp(
+        "Flexops>RaggedKnnGrad",
+        inputs="points:T queries:T neighbors:int32 neighbor_splits:int64 inverse:int32 "
+        "inverse_splits:int64 distances:T distances_grad:T",
+        outputs="points_grad:T queries_grad:T",
+        attributes="T",
+        draw=_draw_ragged_knn_grad,
+        examples={
+            "": Example(
+                {
+                    "points": POINTS[0],
+                    "queries": QUERIES[0],
+                    **ONE_CLOUD_OF_LISTS,
+                    "inverse": _SLOTS,
+                    "inverse_splits": _SLOT_SPLITS,
+                    "distances": np.ones(M * K, np.float32),
+                    "distances_grad": floats(M * K),
+                },
+                index_ends={"inverse": M * K},
+                refusals=[
+                    (
+                        {
+                            "points": POINTS,
+                            "queries": QUERIES,
+                            "neighbor_splits": np.zeros((B, M + 1), np.int64),
+                            "inverse_splits": INVERSE_BY_SLOT["inverse_splits"],
+                        },
+                        "points must have no batch axis",
+                    )
+                ],
+            )
         },
     ),
 ]

@@ -161,9 +161,9 @@ class Draw:
             raise Redraw
         return self.array((clouds + 1,), np.int64, make if clouds else lambda: [0])
 
-    def ragged(self, batch, rows, sources):
+    def ragged(self, batch, rows, sources, size=None):
         """Lists of any lengths, and their splits. Some entries may belong to no list."""
-        size, shape = self.size(), (*batch, rows + 1)
+        size, shape = self.size() if size is None else size, (*batch, rows + 1)
         if rows + 1 >= 2**63:
             raise Redraw
 
@@ -180,3 +180,16 @@ class Draw:
             return self.ragged(batch, sources, rows * width if by_slot else rows)
         self._fit((*batch, sources + 1))
         return inverse_of(neighbors, sources, by_slot)
+
+    def ragged_inverse(self, neighbors, splits, sources, by_slot=False):
+        """The same for ragged lists. Those of a batch never match."""
+        (size,), (*batch, ends) = neighbors.shape, splits.shape
+        if batch or size == 0 or sources > 2**20 or self.chance(0.3):
+            return self.ragged(batch, sources, size if by_slot else ends - 1, size)
+        self._fit((sources + 1,))
+        if by_slot:
+            return inverse_of(neighbors[:, None], sources)
+        rows = np.searchsorted(splits, np.arange(size), "right") - 1
+        listed = np.where((rows >= 0) & (rows < ends - 1), neighbors, -1)
+        slots, inverse_splits = inverse_of(listed[:, None], sources)
+        return np.int32(np.where(slots < 0, -1, rows[slots])), inverse_splits

@@ -84,7 +84,13 @@ def index_ends(name):
 
 
 def inputs_where(condition):
-    pairs = [(name, key) for name in EXAMPLES for key in arrays(name) if condition(name, key)]
+    checked = [
+        (name, key)
+        for name in EXAMPLES
+        for key in arrays(name)
+        if key not in EXAMPLES[name].unchecked.split()
+    ]
+    pairs = [pair for pair in checked if condition(*pair)]
     return pytest.mark.parametrize(("name", "key"), pairs)
 
 
@@ -94,7 +100,7 @@ def replaced(array, position, value):
     return array
 
 
-@inputs_where(lambda name, key: index_ends(name).get(key))
+@inputs_where(lambda name, key: key in index_ends(name))
 def test_bad_index(simd_level, name, key):
     end = index_ends(name)[key]
     for position in (0, -1):
