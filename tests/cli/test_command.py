@@ -30,7 +30,8 @@ from tests.segmentation.helpers import (
     write_las,
     write_tile,
 )
-from tf_flexops.segmentation import devices, fitting
+from tf_flexops.cli import commands
+from tf_flexops.segmentation import devices, fitting, storage
 
 COMMAND = [sys.executable, str(ROOT / "flexops_command.py")]
 # TensorFlow's own settings are left out, and the command must overrule Keras's.
@@ -60,8 +61,18 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def trained(folder):
+    return storage.load(folder / "model.keras")
+
+
 @pytest.fixture
-def here(folder, monkeypatch, capsys):
+def here(folder, trained, monkeypatch, capsys):
+    def load_once(path=None, load=storage.load):
+        """Each new copy of the model would be traced again, which takes seconds."""
+        return trained if str(path) == "model.keras" else load(path)
+
+    monkeypatch.setattr(storage, "load", load_once)
     monkeypatch.chdir(folder)
     capsys.readouterr()
     return folder
@@ -310,7 +321,9 @@ def test_the_demo_shows_the_built_in_model(tmp_path, capsys):
 
 
 @pytest.mark.usefixtures("small_network")
-def test_a_demo_with_too_little_time_to_train_says_so(tmp_path, capsys):
+def test_a_demo_with_too_little_time_to_train_says_so(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(commands, "_DEMO_TRAINING_SCENES", 1)
+    monkeypatch.setitem(commands._DEMO_SCENE, "size", 30)
     assert call(f"demo --minutes 0.01 --out {tmp_path}") == 0
     assert "warning: the time allowed only 1 of the" in capsys.readouterr().err
     assert fx.segmentation.load(tmp_path / "model.keras").provenance["steps"] == 1

@@ -87,8 +87,8 @@ def test_every_functor_is_compared_and_timed():
 
 
 def test_the_timing_program_runs(tmp_path):
-    status, output = run("timings", tmp_path, "150")
+    status, output = run("timings", tmp_path, "20")
     assert status == 0, output
     times = dict(line.split("\t") for line in (tmp_path / "times.tsv").read_text().splitlines())
     assert float(times["Convolution forward and backward"]) > 0
-    assert (tmp_path / "convolved.bin").stat().st_size == 150 * 64 * 4
+    assert (tmp_path / "convolved.bin").stat().st_size == 20 * 64 * 4

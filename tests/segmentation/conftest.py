@@ -1,16 +1,13 @@
-from functools import partial
 
 import pytest
 
 import tf_flexops as fx
-from tests.segmentation.helpers import MAP_ORIGIN, changed
-from tf_flexops.segmentation import course
+from tests.segmentation.helpers import MAP_ORIGIN, changed, use_a_small_network
 
 
 @pytest.fixture
 def small_network(monkeypatch):
-    """Most of a short run goes into tracing, which takes longer with each scale."""
-    monkeypatch.setattr(course, "VoxelSegmenter", partial(course.VoxelSegmenter, widths=(16, 16)))
+    use_a_small_network(monkeypatch)
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from functools import partial
 
 import laspy
 import numpy as np
@@ -12,6 +13,7 @@ from tensorflow.python.framework import config as tf_config
 
 import flexops_command
 import tf_flexops as fx
+from tf_flexops.segmentation import course
 
 MAP_ORIGIN = np.array([770_500.0, 6_277_500.0, 100.0])
 GROUND, TREE, BUILDING, UNKNOWN = 2, 5, 40, 64
@@ -60,6 +62,11 @@ def changed(cloud, positions=None, **attributes):
     """A copy. An attribute that is None is dropped."""
     kept = {k: v.copy() for k, v in (cloud.attributes | attributes).items() if v is not None}
     return fx.io.PointCloud(np.array(cloud.positions if positions is None else positions), kept)
+
+
+def use_a_small_network(monkeypatch):
+    """Most of a short run goes into tracing, which takes longer with each scale."""
+    monkeypatch.setattr(course, "VoxelSegmenter", partial(course.VoxelSegmenter, widths=(16, 16)))
 
 
 def call(line):

@@ -106,8 +106,8 @@ def test_a_job_outlives_a_killed_worker(survey, expected, scheduler, tmp_path, m
 
 def test_local_workers_stay_on_loopback_and_a_killed_job_goes_on(survey, expected, tmp_path):
     out = tmp_path / "out"
-    command = [*COMMAND, "predict", survey, "--out", out, "--workers", "2"]
-    with subprocess.Popen(command, env=ENVIRONMENT, **PIPES) as process:
+    command = [*COMMAND, "predict", survey, "--out", out, "--workers"]
+    with subprocess.Popen([*command, "2"], env=ENVIRONMENT, **PIPES) as process:
         next(line for line in process.stdout if line.startswith("[4/16]"))
         family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
         sockets = [c for p in family for c in p.net_connections() if c.status == "LISTEN"]
@@ -118,7 +118,7 @@ def test_local_workers_stay_on_loopback_and_a_killed_job_goes_on(survey, expecte
     finished = {path.name: path.stat().st_mtime_ns for path in out.glob("*.laz")}
     assert 4 <= len(finished) < 16
 
-    second = subprocess.run(command, env=ENVIRONMENT, check=True, **PIPES)
+    second = subprocess.run([*command, "1"], env=ENVIRONMENT, check=True, **PIPES)
     assert f"Wrote {16 - len(finished)} of 16 files" in second.stdout
     assert "Traceback" not in second.stderr
     assert contents(out) == expected

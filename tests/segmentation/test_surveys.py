@@ -6,13 +6,14 @@ from numpy.testing import assert_array_equal
 
 import tf_flexops as fx
 from benchmarks.hardships import HARDSHIPS, large_roof
+from tests.segmentation.agreements import AGREEMENTS, check_agreement
 from tests.segmentation.helpers import changed, write_las
 from tf_flexops.segmentation import classify, evaluate, generate_scene
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-@pytest.fixture(scope="module", params=["builtin", "trained"])
+@pytest.fixture(scope="module", params=["builtin", pytest.param("trained", marks=pytest.mark.slow)])
 def model(request, builtin, scene):
     if request.param == "builtin":
         return builtin
@@ -26,24 +27,9 @@ def clean(model, scene):
     return classify(scene, model).codes
 
 
-@pytest.mark.parametrize(
-    ("name", "agreement"),
-    [
-        ("low noise", 0.997),
-        ("high noise", 0.997),
-        ("clumps of low noise", 0.997),
-        ("no-data values", 0.999),
-        ("feet", 0.999),
-        ("degrees", 0.97),
-        ("intensity ÷ 16", 0.998),
-        ("every point twice", 0.998),
-        ("no intensity", 0.96),
-        ("no return numbers", 0.96),
-    ],
-)
-def test_the_labels_hardly_change(model, scene, clean, name, agreement):
-    cloud, units = HARDSHIPS[name](scene)
-    assert np.mean(classify(cloud, model, units=units).codes[: len(scene)] == clean) >= agreement
+@pytest.mark.parametrize("name", AGREEMENTS)
+def test_the_labels_hardly_change(model, scene, name):
+    check_agreement(model, scene, name)
 
 
 @pytest.mark.parametrize(

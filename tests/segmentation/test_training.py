@@ -1,6 +1,7 @@
 """`train`, and its parts: labels of several classes, fine-tuning, the optimiser and the crops."""
 
 import itertools
+from functools import partial
 
 import keras
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_flexops as fx
 from tests.helpers import ROOT
-from tests.segmentation.helpers import changed, write_las
+from tests.segmentation.agreements import AGREEMENTS, check_agreement
+from tests.segmentation.helpers import changed, use_a_small_network, write_las
 from tf_flexops.segmentation import Crops, Labelled, classify, course, dataset, fitting, train
 from tf_flexops.segmentation.augmentation import Piece
 from tf_flexops.segmentation.loss import segmentation_loss
@@ -26,6 +28,10 @@ def no_steps(monkeypatch):
     monkeypatch.setattr(fitting, "fit", lambda *_: fitting.Outcome(0, 0, False))
 
 
+# Deciding whether generated scenes suit the inputs takes seconds, which these runs are spared.
+train_without_scenes = partial(train, generated=0, verbose=False)
+
+
 def test_a_label_of_several_classes_allows_any_of_them(rng):
     targets = Targets([1, 2, 5])
     labels = targets.labels(np.array([1, 1, 2, 9, -1]), {1: (1, 3, 5)})
@@ -39,12 +45,26 @@ def test_a_label_of_several_classes_allows_any_of_them(rng):
     assert_allclose(tape.gradient(loss, logits), tape.gradient(expected, logits), atol=1e-6)
 
 
-def test_a_coarse_producer_does_not_unteach_a_finer_one(scene):
+@pytest.fixture(scope="module")
+def taught_by_two_producers(scene):
     codes = scene.attributes["classification"]
     coarse = changed(scene, classification=np.where(np.isin(codes, [3, 4, 5]), 1, codes))
     inputs = [scene, Labelled(coarse, {1: (1, 3, 4, 5)}, weight=4)]
-    model = train(inputs, None, steps=120, generated=0, verbose=False)
-    assert np.mean(classify(scene, model).codes[codes == 5] == 5) > 0.9
+    with pytest.MonkeyPatch.context() as patch:
+        use_a_small_network(patch)
+        return train_without_scenes(inputs, None, steps=120)
+
+
+def test_a_coarse_producer_does_not_unteach_a_finer_one(taught_by_two_producers, scene):
+    is_tree = scene.attributes["classification"] == 5
+    assert np.mean(classify(scene, taught_by_two_producers).codes[is_tree] == 5) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", AGREEMENTS)
+def test_the_labels_of_a_new_model_hardly_change(taught_by_two_producers, scene, name):
+    """A slow test in test_surveys.py asks the same of a network of full size."""
+    check_agreement(taught_by_two_producers, scene, name)
 
 
 def test_adapting_keeps_what_the_models_share(builtin, scene):
@@ -71,14 +91,14 @@ def test_a_model_of_0_1_is_fine_tuned_onto_other_classes_and_attributes(scene):
 @pytest.mark.usefixtures("no_steps")
 def test_a_model_takes_the_units_of_its_files_and_converts_others(scene, tmp_path):
     feet = write_las(tmp_path / "feet.laz", changed(scene, scene.positions / 0.3048), "EPSG:2992")
-    model = train(feet, tmp_path / "m.keras", verbose=False)
+    model = train_without_scenes(feet, tmp_path / "m.keras")
     assert fx.segmentation.info(tmp_path / "m.keras")["units"] == "foot"
     assert model.segmenter.voxel_size == 0.3
     cloud = fx.io.read(feet)
     table = np.float32([cloud.attributes[name] for name in model.attributes]).T
     called = np.take(model.classes, np.argmax(model([cloud.positions, table]), 1))
     assert np.mean(classify(scene, model).codes == called) > 0.98
-    assert train([feet, scene], None, verbose=False).units == (1, 1)
+    assert train_without_scenes([feet, scene], None).units == (1, 1)
 
 
 @pytest.mark.usefixtures("no_steps")
@@ -96,7 +116,7 @@ def test_scans_that_are_not_airborne_get_their_own_voxels_and_no_scenes(scene):
 def test_an_attribute_is_scaled_without_its_no_data_values(scene, rng):
     warmth = rng.normal(20, 3, len(scene))
     warmth[:100], warmth[100] = -9999, -3.4e38
-    model = train(changed(scene, warmth=warmth), None, attributes=["warmth"], verbose=False)
+    model = train_without_scenes(changed(scene, warmth=warmth), None, attributes=["warmth"])
     assert_allclose([model.mean[0], model.deviation[0]], [20, 3], rtol=0.02)
     with pytest.warns(UserWarning, match=r"'warmth' of the cloud is about 68, .* from 20 ± "):
         classify(changed(scene, warmth=warmth * 1.8 + 32), model)
@@ -106,7 +126,7 @@ def test_an_attribute_is_scaled_without_its_no_data_values(scene, rng):
 def test_flagged_points_train_only_a_class_that_is_learned(scene):
     cloud = changed(scene, withheld=np.arange(len(scene)) < 100)
     cloud.attributes["classification"][100:400] = 7
-    every, some = (train(cloud, None, classes=c, verbose=False) for c in (None, range(1, 7)))
+    every, some = (train_without_scenes(cloud, None, classes=c) for c in (None, range(1, 7)))
     assert every.provenance["points"] == some.provenance["points"] + 300 == len(scene) - 100
     assert np.any(classify(cloud, every).codes[100:400] != 7)
     assert np.all(classify(cloud, some).codes[100:400] == 7)
@@ -120,7 +140,7 @@ def test_the_last_weights_stay_whatever_the_score(scene, monkeypatch):
         return 1 / len(seen)
 
     monkeypatch.setattr(course.Course, "validate", validate)
-    model = train(scene, None, steps=2, generated=0, verbose=False)
+    model = train_without_scenes(scene, None, steps=2)
     assert not np.array_equal(*seen)
     assert_array_equal(model.segmenter.logits.bias, seen[1])
     assert model.provenance["validation_iou"] == 0.5
