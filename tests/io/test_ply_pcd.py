@@ -114,7 +114,7 @@ def test_binary(load, suffix, newline, padding):
         (" 3\n", " three\n", "malformed"),
         ("label", "x", "repeats a name|two fields"),
         ("7 8 6\n", "7\n", "line 1[24] does not match the header"),
-        (" 200", " 200 1", "line 1[13] does not match the header"),
+        (" 200", " 200 1", "line 1[13] does not match the header: it needs 4 .* has 5$"),
         ("4.25", "4,25", "'4,25'"),
         ("200", "300", "'label' has the value 300"),
         ("200", "2.5", "'label' has the value 2.5"),

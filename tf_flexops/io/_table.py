@@ -107,24 +107,43 @@ def _text_block(file: BinaryIO, dtype: np.dtype, rows: slice, count: int) -> np.
             low = middle
         except ValueError as error:
             if middle - low == 1:
-                cause = re.sub(r" at row \d+|; use `usecols`.*", "", str(error))
+                cause = _fault(texts[low], dtype) or error
                 number = _line_number(file, start, low)
                 raise ValueError(f"line {number} does not match the header: {cause}") from error
             high = middle
 
 
-def _parse(lines: list[bytes] | list[str], dtype: np.dtype) -> np.ndarray:
+def _fault(line: str, dtype: np.dtype) -> str | None:
+    """Why a line cannot be parsed. NumPy's own error would give it the wrong number."""
+    values, wide = line.split(), _widened(dtype)
+    columns = [name for name in wide.names or () for _ in np.ndindex(wide[name].shape)]
+    if len(values) != len(columns):
+        return f"it needs {len(columns)} values, and has {len(values)}"
+    for name, value in zip(columns, values, strict=True):
+        try:
+            np.loadtxt([value], wide[name].base, comments=None)
+        except ValueError:
+            return f"{name!r} has the value {value!r}, which is no {dtype[name].base.name}"
+    return None
+
+
+def _widened(dtype: np.dtype) -> np.dtype:
     # Integers pass through float64 where it holds them, since "%f" writes 255 as 255.000000.
     names = dtype.names or ()
     narrow = [n for n in names if dtype[n].base.kind in "iu" and dtype[n].base.itemsize < 8]
-    wide = np.dtype([(n, "f8" if n in narrow else dtype[n].base, dtype[n].shape) for n in names])
+    return np.dtype([(n, "f8" if n in narrow else dtype[n].base, dtype[n].shape) for n in names])
+
+
+def _parse(lines: list[bytes] | list[str], dtype: np.dtype) -> np.ndarray:
+    wide = _widened(dtype)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "loadtxt: input contained no data")
         block = np.loadtxt(lines, wide, comments=None, ndmin=1)
     if len(block) != len(lines):
         raise ValueError("it has no values")
-    for name in narrow:
-        require_fit(name, block[name], "its type in the header", dtype[name].base)
+    for name in dtype.names or ():
+        if wide[name].base.kind != dtype[name].base.kind:
+            require_fit(name, block[name], "its type in the header", dtype[name].base)
     return block
 
 
