@@ -39,11 +39,11 @@ def parameters(member: Any) -> list[str]:
 
 
 def is_shown(member: pdoc.doc.Doc) -> bool:
-    """Of a class, only the documented methods that it adds to those of Keras are shown."""
+    """A method is shown if it is not Keras's, and is documented for users, with its result."""
     if "." not in member.qualname:
         return True
     is_own = not member.name.startswith("_") and not hasattr(keras.Model, member.name)
-    return is_own and member.kind == "function" and bool(member.docstring)
+    return is_own and member.kind == "function" and "Returns:" in member.docstring
 
 
 def for_pdoc(docstring: str) -> str:
