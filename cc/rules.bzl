@@ -12,25 +12,6 @@ COPTS = [
     "-fno-math-errno",
 ]
 
-# Every library that `kernel` defines.
-KERNELS = [
-    "//cc/kernels/common:invert",
-    "//cc/kernels/cumsum:cumsum",
-    "//cc/kernels/flex_conv:flex_conv",
-    "//cc/kernels/flex_pool:flex_pool",
-    "//cc/kernels/group:group",
-    "//cc/kernels/interpolate:interpolate",
-    "//cc/kernels/knn:knn",
-    "//cc/kernels/normals:normals",
-    "//cc/kernels/one_hot:one_hot",
-    "//cc/kernels/permute:permute",
-    "//cc/kernels/radius:radius",
-    "//cc/kernels/resize:resize",
-    "//cc/kernels/sample:sample",
-    "//cc/kernels/spatial:spatial",
-    "//cc/kernels/voxel:voxel",
-]
-
 _NVCC_FLAGS = [
     "-std=c++17",
     "-O2",
@@ -88,7 +69,8 @@ def kernel(name, hdrs, cpu_srcs, gpu_srcs, spatial = False):
     """Builds functors for each CPU instruction set and, if it is configured, for CUDA.
 
     Args:
-      name: the library with every device's functors. NAME_cpu has only the CPU's.
+      name: the folder's name, by which cc/kernels/BUILD finds this library with every
+        device's functors. NAME_cpu has only the CPU's.
         NAME_cuda_sources and NAME_for_host let tests compile the CUDA source as C++.
       hdrs: the functors' contract.
       cpu_srcs: the CPU implementation, with its headers.

@@ -1,5 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
-load("//cc:rules.bzl", "COPTS", "KERNELS")
+load("//cc:rules.bzl", "COPTS")
 
 cc_library(
     name = "ops",
@@ -7,6 +7,9 @@ cc_library(
     hdrs = glob(["*.h"]),
     copts = COPTS,
     visibility = ["//visibility:public"],
-    deps = KERNELS + ["@tensorflow"],
+    deps = [
+        "//cc/kernels",
+        "@tensorflow",
+    ],
     alwayslink = True,
 )

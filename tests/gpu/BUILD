@@ -1,5 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
-load("//cc:rules.bzl", "COPTS", "KERNELS")
+load("//cc:rules.bzl", "COPTS")
 
 # A misaligned vector load faults on a GPU, so alignment is checked too.
 SANITIZERS = ["-fsanitize=address,alignment,shift,signed-integer-overflow"]
@@ -35,9 +35,12 @@ cc_library(
 
 cc_library(
     name = "emulated_kernels",
-    srcs = [kernel + "_for_host" for kernel in KERNELS],
+    srcs = ["//cc/kernels:for_host"],
     copts = SANITIZED,
-    deps = [":harness"] + [kernel + suffix for kernel in KERNELS for suffix in ("_cpu", "_cuda_sources")],
+    deps = [
+        ":harness",
+        "//cc/kernels:for_host_deps",
+    ],
 )
 
 # Compares every CUDA functor, run on the emulator, with the CPU's.
