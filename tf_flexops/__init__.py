@@ -29,6 +29,7 @@ from tf_flexops.ops.layouts import filter_decode, filter_encode
 from tf_flexops.ops.one_hot import one_hot
 from tf_flexops.ops.packing import pack
 from tf_flexops.ops.pooling import flex_pool, global_pool
+from tf_flexops.ops.radius import radius_search
 from tf_flexops.ops.resize import resize
 from tf_flexops.ops.sampling import farthest_point_sample, inverse_density_sample
 from tf_flexops.ops.search import Neighbors, knn
@@ -61,6 +62,7 @@ __all__ = [
     "models",
     "one_hot",
     "pack",
+    "radius_search",
     "resize",
     "segmentation",
     "simd_level",
