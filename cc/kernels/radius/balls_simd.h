@@ -17,11 +17,12 @@ struct Reached {
   int count;
 };
 
+constexpr int kMaxReached = 256;  // at a time
+
 template <typename T, int kDims>
 class Balls {
  public:
   using Points = Blocks<T, kDims>;
-  static constexpr int kMaxReached = 256;  // at a time
 
   // `queries` is a block.
   HWY_INLINE Balls(const Points& points, int64_t cloud, const T* queries, Vec<T> squared_radii)

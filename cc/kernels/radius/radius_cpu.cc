@@ -76,9 +76,9 @@ class Search {
 
  private:
   using Index = typename Rows<T>::Index;
-  using Group = Balls<T, kDims>;
   static constexpr int64_t kMinQueriesForTree = 64;
   static constexpr int64_t kMaxBlocksPerTask = 32;
+  static constexpr int kPrefetchedLines = 3;
   static constexpr int64_t kFewEdges = 1 << 20;
   // The first pass leaves this many leaves to the second, on average. Blocks that find no room
   // walk the tree again.
@@ -95,7 +95,23 @@ class Search {
 
   int64_t HitsPerTask() const { return blocks_per_task_ * kHitsPerBlock; }
 
-  // Calls visit(balls, block, rows, filled, hits) for each block of a task's queries.
+  // One block of queries.
+  struct Batch {
+    Balls<T, kDims> balls;
+    int filled;         // lanes
+    const Index* rows;  // of the result
+    Index* lengths;     // of those rows
+    Reached hits;
+  };
+
+  HWY_INLINE Vec<T> SquaredRadiiOf(const Index* rows, int filled) const {
+    if (!args_.radius_per_query) return hn::Set(Tag<T>(), squared_radius_);
+    HWY_ALIGN T radii[kLanes<T>] = {};
+    for (int lane = 0; lane < filled; ++lane) radii[lane] = args_.radii[rows[lane]];
+    return SquaredRadii<T>(hn::Load(Tag<T>(), radii));
+  }
+
+  // Calls visit(batch, hit_count) for each block of a task. `batch.hits` is the room that is left.
   template <typename Visit>
   HWY_INLINE void ForEachBlock(int64_t task, Visit&& visit) const {
     const int64_t begin = task * blocks_per_task_;
@@ -105,15 +121,14 @@ class Search {
       const int filled = queries_.Filled(cloud, block);
       Index rows[kLanes<T>];
       std::memcpy(rows, queries + queries_.stride() - kLanes<T>, sizeof(rows));
-      auto limits = hn::Set(Tag<T>(), squared_radius_);
-      if (args_.radius_per_query) {
-        HWY_ALIGN T radii[kLanes<T>] = {};
-        for (int lane = 0; lane < filled; ++lane) radii[lane] = args_.radii[rows[lane]];
-        limits = SquaredRadii<T>(hn::Load(Tag<T>(), radii));
-      }
-      const int room = std::min<int64_t>((task + 1) * HitsPerTask() - hit, Group::kMaxReached);
-      visit(Group(points_, cloud, queries, limits), block, rows, filled,
-            Reached{hit_leaves_ + hit, hit_lanes_ + hit, room});
+      for (int lane = 0; lane < filled; ++lane) hwy::Prefetch(args_.splits + rows[lane]);
+      const int room = std::min<int64_t>((task + 1) * HitsPerTask() - hit, kMaxReached);
+      visit(Batch{.balls = {points_, cloud, queries, SquaredRadiiOf(rows, filled)},
+                  .filled = filled,
+                  .rows = rows,
+                  .lengths = lengths_ + block * kLanes<T>,
+                  .hits = {hit_leaves_ + hit, hit_lanes_ + hit, room}},
+            hit_counts_[block]);
       hit += std::max(hit_counts_[block], 0);
     };
     queries_.ForEach(begin, std::min(begin + blocks_per_task_, queries_.count()), visit_block);
@@ -123,13 +138,13 @@ class Search {
     Needs needs;
     if (edges_ > args_.max_edges) return needs;
     int64_t edges = 0;
-    ForEachBlock(task, [&](const Group& balls, int64_t block, const Index* rows, int filled,
-                           Reached hits) FLEXOPS_INLINE_LAMBDA {
-      Index* const lengths = lengths_ + block * kLanes<T>;
-      hn::Store(balls.Count(hits), IndexTag<T>(), lengths);
-      hit_counts_[block] = hits.count;
-      for (int lane = 0; lane < filled; ++lane) args_.splits[rows[lane] + 1] = lengths[lane];
-      const Rows<T> found(lengths);
+    ForEachBlock(task, [&](Batch&& batch, int& hit_count) FLEXOPS_INLINE_LAMBDA {
+      hn::Store(batch.balls.Count(batch.hits), IndexTag<T>(), batch.lengths);
+      hit_count = batch.hits.count;
+      for (int lane = 0; lane < batch.filled; ++lane) {
+        args_.splits[batch.rows[lane] + 1] = batch.lengths[lane];
+      }
+      const Rows<T> found(batch.lengths);
       needs.Raise({found.edges(), found.Bytes()});
       edges += found.edges();
     });
@@ -138,33 +153,35 @@ class Search {
   }
 
   HWY_NOINLINE void Write(int64_t task, Edges<T> result, char* scratch) const {
-    ForEachBlock(task, [&](const Group& balls, int64_t block, const Index* rows, int filled,
-                           Reached hits) FLEXOPS_INLINE_LAMBDA {
-      const Index* const lengths = lengths_ + block * kLanes<T>;
-      Rows<T> found(lengths);
+    ForEachBlock(task, [&](Batch&& batch, int hit_count) FLEXOPS_INLINE_LAMBDA {
+      Rows<T> found(batch.lengths);
       if (found.edges() == 0) return;
-      Edges<T> places[kLanes<T>] = {};
-      for (int lane = 0; lane < filled; ++lane) {
-        const int64_t begin = args_.splits[rows[lane]];
+      found.Use(scratch);
+      batch.hits.count = hit_count;
+      batch.balls.Collect(batch.hits, found);
+      Edges<T> places[kLanes<T>];
+      for (int lane = 0; lane < batch.filled; ++lane) {
+        const int64_t begin = args_.splits[batch.rows[lane]];
         places[lane] = {result.indices + begin, result.distances + begin};
         // The rows are scattered over the result, and will have arrived when they are sorted.
-        for (int64_t i = 0; i < 48; i += 16) {
-          hwy::Prefetch(places[lane].indices + i);
-          hwy::Prefetch(places[lane].distances + i);
+        FLEXOPS_UNROLL
+        for (int line = 0; line < kPrefetchedLines; ++line) {
+          hwy::Prefetch(places[lane].indices + line * 64 / sizeof(int32_t));
+          hwy::Prefetch(places[lane].distances + line * 64 / sizeof(T));
         }
       }
-      found.Use(scratch);
-      hits.count = hit_counts_[block];
-      balls.Collect(hits, found);
-      found.Finish(places);
-      for (int lane = 0; args_.self_query && lane < filled; ++lane) {
-        // Whatever ranks before the point itself is at distance 0 too, so only indices move.
-        int32_t* const row = places[lane].indices;
-        if (HWY_LIKELY(row[0] == rows[lane])) continue;
-        int32_t* const self = std::find(row, row + lengths[lane], rows[lane]);
-        std::rotate(row, self, self + 1);
+      found.Finish(batch.filled, places);
+      for (int lane = 0; args_.self_query && lane < batch.filled; ++lane) {
+        PutFirst(batch.rows[lane], places[lane].indices, batch.lengths[lane]);
       }
     });
+  }
+
+  // Whatever ranks before the point itself is at distance 0 too, so only indices move.
+  static HWY_INLINE void PutFirst(int32_t self, int32_t* row, int64_t length) {
+    if (HWY_LIKELY(row[0] == self)) return;
+    int32_t* const place = std::find(row, row + length, self);
+    std::rotate(row, place, place + 1);
   }
 
   const Cpu& cpu_;

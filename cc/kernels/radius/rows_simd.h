@@ -59,10 +59,10 @@ class Rows {
     ends_[lane] = end;
   }
 
-  // Writes each lane's row, in order, to its place in the result.
-  HWY_INLINE void Finish(const Edges<T>* places) {
+  // Sorts the rows of the first `lanes` lanes, and writes them to their places in the result.
+  HWY_INLINE void Finish(int lanes, const Edges<T>* places) {
     if (in_lanes_) SortInLanes();
-    for (int lane = 0; lane < kLanes<T>; ++lane) {
+    for (int lane = 0; lane < lanes; ++lane) {
       in_lanes_ ? Write(lane, places[lane]) : SortAndWrite(lane, places[lane]);
     }
   }

@@ -76,9 +76,11 @@ struct Keys<double> {
   static constexpr int PartOf(int) { return 0; }
 
   static HWY_INLINE void Pack(const Candidates<double>& candidates, Keys* parts) {
-    parts->pair = candidates;
+    parts->pair.Set(candidates);
   }
-  static HWY_INLINE Candidates<double> Unpack(const Keys* parts) { return parts->pair; }
+  static HWY_INLINE Candidates<double> Unpack(const Keys* parts) {
+    return {parts->pair.squared, parts->pair.index};
+  }
 
   static HWY_INLINE void Order(Keys& low, Keys& high) {
     const Candidates<double> a = low.pair, b = high.pair;
