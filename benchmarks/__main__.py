@@ -12,11 +12,21 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 import tensorflow as tf
 
 import tf_flexops as fx
-from benchmarks import geometry, harness, models, neighborhoods, resize, scaling, search, tensors
+from benchmarks import (
+    geometry,
+    harness,
+    models,
+    neighborhoods,
+    radius,
+    resize,
+    scaling,
+    search,
+    tensors,
+)
 
 
 def all_cases() -> list[harness.Case]:
-    families = search, neighborhoods, geometry, resize, tensors, models
+    families = search, radius, neighborhoods, geometry, resize, tensors, models
     cases = [case for family in families for case in family.CASES]
     if fx.simd_level() != "avx512":
         return cases

@@ -9,6 +9,7 @@ import numpy as np
 import pypcd4
 
 DATA = Path(os.environ.get("FLEXOPS_DATA") or Path(__file__).resolve().parents[2] / "shared/data")
+LONE_STAR_RADIUS = 0.1443  # within which its points have 30 neighbours on average
 
 
 def uniform(*shape: int) -> np.ndarray:

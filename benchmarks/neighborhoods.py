@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import tf_flexops as fx
 from benchmarks import clouds
-from benchmarks.harness import Case, Contest, with_and_without_xla
+from benchmarks.harness import Case, Contest, Run, with_and_without_xla
 
 Convolve = Callable[..., tf.Tensor]
 
@@ -67,6 +67,13 @@ def _with_gradients(convolve: Convolve) -> Callable[..., Any]:
     return step
 
 
+def _with_new_lists(convolve: Convolve) -> Convolve:
+    """An index tensor remembers its inverse, so only a new one pays for it on every call."""
+    return lambda features, positions, neighbors, *weights: convolve(
+        features, positions, tf.identity(neighbors), *weights
+    )
+
+
 def convolution(
     work: str, cloud: Callable[[], np.ndarray], k: int, in_channels: int, out_channels: int
 ) -> Contest:
@@ -77,7 +84,7 @@ def convolution(
     moments, stacked = tf.ones([rows, 4 * in_channels]), tf.reshape(weights, [-1, out_channels])
     output_grad = tf.constant(clouds.normal(rows, out_channels)[::-1])
 
-    ours: Callable[..., Any] = fx.flex_conv_transpose if work == "transpose" else fx.flex_conv
+    ours = _with_new_lists(fx.flex_conv_transpose if work == "transpose" else fx.flex_conv)
     peer: Callable[..., Any] = plain_transpose if work == "transpose" else plain_conv
     matmuls = 1
     if work == "with gradients":
@@ -88,6 +95,21 @@ def convolution(
         with_and_without_xla(peer, *inputs),
         floor=lambda: [moments @ stacked for _ in range(matmuls)],
     )
+
+
+def dense_and_ragged(channels: int, gradients: bool) -> list[Run]:
+    """One convolution over the 30 nearest points, and one over as many edges within a radius."""
+    features, positions, nearest = _graph(clouds.lone_star(), 30, channels)
+    within = fx.radius_search(positions, clouds.LONE_STAR_RADIUS).indices
+    np.testing.assert_allclose(tf.size(within), tf.size(nearest), rtol=0.005)
+    weights = tf.constant(clouds.normal(4, channels, channels))
+    convolve = _with_new_lists(fx.flex_conv)
+    if gradients:
+        convolve = functools.partial(_with_gradients(convolve), features)
+    return [
+        functools.partial(convolve, features, positions, lists, weights[1:], weights[0])
+        for lists in (nearest, within)
+    ]
 
 
 def max_pool(cloud: Callable[[], np.ndarray], k: int, channels: int) -> Contest:

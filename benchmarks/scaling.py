@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_flexops as fx
-from benchmarks import clouds
+from benchmarks import clouds, neighborhoods
 from benchmarks.harness import Run, median_seconds
 
 HEADER = "| Measure | First | Second | Second ÷ first |\n|---|--:|--:|--:|"
@@ -37,6 +37,7 @@ def _convolution(points: tf.Tensor) -> Run:
 
 _WORK: dict[str, Callable[[tf.Tensor], Run]] = {
     "kNN": _knn,
+    "Radius search": lambda p: functools.partial(fx.radius_search, p, (7 / len(p)) ** (1 / 3)),
     "FPS of a quarter": lambda p: functools.partial(fx.farthest_point_sample, p, len(p) // 4),
     "Inverse-density quarter": lambda p: functools.partial(
         fx.inverse_density_sample, p, len(p) // 4, seed=[0, 0]
@@ -57,9 +58,13 @@ def _status_megabytes(key: str) -> float:
     return int(kilobytes) * 1024 / 1e6
 
 
-def _peak_megabytes(name: str, size: int) -> float:
+def _on_lone_star(radius: float) -> Run:
+    return functools.partial(fx.radius_search, tf.constant(clouds.lone_star()), radius)
+
+
+def _peak_megabytes(prepare: Callable[..., Run], *arguments: object) -> float:
     """How far one call raises the process's resident memory, results included."""
-    run = _on_uniform(name, size)
+    run = prepare(*arguments)
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _status_megabytes("VmRSS")
@@ -85,13 +90,19 @@ def _growth_rows(wanted: Callable[[str], object]) -> Iterator[str]:
         for name in filter(wanted, _WORK):
             small, large = (_on_uniform(name, size) for size in SIZES)
             yield _time_row(f"{name}, time: 1M, 10M", small, large)
-            first, second = process.map(_peak_megabytes, [name] * 2, SIZES)
+            first, second = process.map(_peak_megabytes, [_on_uniform] * 2, [name] * 2, SIZES)
             yield _row(f"{name}, peak memory: 1M, 10M", "MB", first, second)
+        if wanted("Radius search"):
+            radii = clouds.LONE_STAR_RADIUS, 3 * clouds.LONE_STAR_RADIUS
+            edges = [int(tf.size(_on_lone_star(radius)().indices)) / 1e6 for radius in radii]
+            first, second = process.map(_peak_megabytes, [_on_lone_star] * 2, radii)
+            name = f"Radius search, peak memory: lone-star, {edges[0]:.0f}M, {edges[1]:.0f}M edges"
+            yield _row(name, "MB", first, second)
         if wanted("Convolution"):
             cells = []
             for size in (250_000, 2_500_000):
                 results = size * (64 + 1) * 4 / 1e6  # the output and each row's count of terms
-                peak = process.submit(_peak_megabytes, "Convolution", size).result()
+                peak = process.submit(_peak_megabytes, _on_uniform, "Convolution", size).result()
                 cells.append(f"{peak - results:.1f} MB")
             name = "Convolution, memory beyond its results: 250k, 2.5M"
             yield f"| {name} | {' | '.join(cells)} | |"
@@ -109,8 +120,17 @@ def _awkward_rows() -> Iterator[str]:
     yield _time_row(name, _knn(finite), _knn(clouds.stereo()))
 
 
+def _ragged_rows() -> Iterator[str]:
+    for channels in (16, 64):
+        for work, gradients in ("forward", False), ("with gradients", True):
+            name = f"Convolution {work}, {channels}→{channels}, time: dense, ragged lists"
+            yield _time_row(name, *neighborhoods.dense_and_ragged(channels, gradients))
+
+
 def rows(pattern: re.Pattern[str]) -> Iterator[str]:
     """The rows whose work, after the word "scaling: ", matches."""
     yield from _growth_rows(lambda name: pattern.search(f"scaling: {name}"))
     if pattern.search("scaling: kNN"):
         yield from _awkward_rows()
+    if pattern.search("scaling: Ragged convolution"):
+        yield from _ragged_rows()
