@@ -2,6 +2,7 @@
 #ifndef CC_OPS_CLOUD_INPUTS_H_
 #define CC_OPS_CLOUD_INPUTS_H_
 
+#include "cc/kernels/common/lists.h"
 #include "cc/kernels/spatial/clouds.h"
 #include "cc/ops/call.h"
 
