@@ -30,6 +30,7 @@ CONFIGS = {
     "Group": "fill_value",
     "GlobalPool": "reduction",
     "Downsample": "ratio method seed num_points",
+    "RadiusSearch": "radius return_distances",
     "Pack": "",
     "Unpack": "",
     "VoxelDownsample": "voxel_size",
@@ -106,7 +107,12 @@ def test_weights(name):
 
 @pytest.mark.parametrize(
     ("name", "tolerance"),
-    [("labeller-0.1", 1e-5), ("classifier-0.1", 1e-5), ("labeller-0.2", 1e-3)],
+    [
+        ("labeller-0.1", 1e-5),
+        ("classifier-0.1", 1e-5),
+        ("labeller-0.2", 1e-3),
+        ("ragged-0.2", 1e-5),
+    ],
 )
 def test_a_released_model_gives_the_logits_that_it_gave(name, tolerance):
     *inputs, logits = np.load(ROOT / "tests" / "stored" / f"{name}.npz").values()

@@ -267,6 +267,15 @@ LAYER_CASES = {
 }
 # Their outputs are ragged, so test_ragged.py tries them.
 RAGGED_CASES = {
+    "RadiusSearch": LayerCase(
+        fx.layers.RadiusSearch,
+        {"radius": 0.4, "return_distances": True},
+        "positions queries row_splits query_row_splits",
+        lambda _, positions, queries, **splits: tuple(
+            fx.radius_search(positions, 0.4, queries, **splits)
+        ),
+        batch=(),
+    ),
     "Unpack": LayerCase(
         fx.layers.Unpack,
         {},

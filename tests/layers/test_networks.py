@@ -9,14 +9,15 @@ import tf_flexops as fx
 from tests.helpers import ROOT, assert_same, normal
 
 
-def test_both_u_nets_of_the_manual_train_save_and_reload(tmp_path, monkeypatch):
+def test_the_u_nets_of_the_manual_train_save_and_reload(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keras.utils.set_random_seed(0)
     page = {}
     text = (ROOT / "docs" / "unet.md").read_text()
     exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)), page)
     padded_labels = page["padded"](page["labels"], -1)
-    for name, labels in [("dense", padded_labels), ("packed", np.concatenate(page["labels"]))]:
+    packed = np.concatenate(page["labels"])
+    for name, labels in [("dense", padded_labels), ("packed", packed), ("ragged", packed)]:
         inputs = list(page[f"{name}_inputs"])
         logits = page[name](inputs)
         assert (np.argmax(logits, -1) == labels)[labels >= 0].mean() > 0.9

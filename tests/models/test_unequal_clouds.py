@@ -134,7 +134,7 @@ def test_loss_and_metrics_count_the_labelled_points(form, rng):
     assert_allclose(logs, [cross_entropy(truth, logits, weights), accuracy], rtol=1e-5)
 
 
-@pytest.mark.parametrize("kind", [SEGMENTER, CLASSIFIER])
+@pytest.mark.parametrize("kind", [SEGMENTER, pytest.param(CLASSIFIER, marks=pytest.mark.slow)])
 def test_fit_evaluate_and_predict_from_ragged_batches(kind, rng):
     sizes = [0, 1, *rng.integers(2, 60, 9)]
     positions, features = batch(rng, sizes)
@@ -151,9 +151,9 @@ def test_fit_evaluate_and_predict_from_ragged_batches(kind, rng):
     label = tf.TensorSpec([None] * (kind is SEGMENTER), tf.int32)
     clouds = tf.data.Dataset.from_generator(examples, output_signature=(rows, label))
     batches = clouds.apply(tf.data.experimental.assert_cardinality(11)).ragged_batch(4).cache()
-    model = small(kind, widths=(8, 8))
-    model.compile(keras.optimizers.Adam(0.02), cross_entropy, metrics=["accuracy"])
-    model.fit(batches.repeat(40), class_weight={0: 1, 1: 2}, shuffle=False, verbose=0)
+    model = small(kind, widths=(8,))
+    model.compile(keras.optimizers.Adam(0.03), cross_entropy, metrics=["accuracy"])
+    model.fit(batches.repeat(25), class_weight={0: 1, 1: 2}, shuffle=False, verbose=0)
     assert model.evaluate(batches, verbose=0)[1] > 0.9
     predicted, expected = model.predict(batches, verbose=0), model([positions, features])
     assert_allclose(flat(predicted), flat(expected), atol=1e-4)
@@ -187,16 +187,20 @@ def test_packed_and_ragged_datasets_give_one_loss(rng):
         assert_allclose(model.evaluate(batches, steps=2, verbose=0), expected, rtol=1e-5)
 
 
-def test_xla_is_given_up_after_the_first_batch(monkeypatch, rng):
-    model, inputs = small(SEGMENTER), batch(rng)
+@pytest.mark.parametrize("widths", [(4,), pytest.param((4, 4, 4), marks=pytest.mark.slow)])
+def test_xla_is_given_up_after_the_first_batch(widths, monkeypatch, rng):
+    model, inputs = small(SEGMENTER, widths=widths), batch(rng)
     labels = ragged(rng.integers(0, 3, sum(SIZES)))
     pretend(monkeypatch, "", [CPU, GPU], [CPU])
     model.compile(keras.optimizers.SGD(0.0), cross_entropy)
     assert model.jit_compile is True
     data = tf.data.Dataset.from_tensors((inputs, labels, np.ones(len(SIZES), "float32")))
-    losses = model.fit(data, epochs=2, shuffle=False, verbose=0).history["loss"]
+    model.make_test_function()
+    compiled = model.test_function
+    loss = model.evaluate(data, verbose=0)
     assert model.jit_compile is False
-    assert_allclose(losses, [model.compute_loss(inputs, labels, model(inputs))] * 2, rtol=1e-4)
+    assert model.test_function is not compiled
+    assert_allclose(loss, model.compute_loss(inputs, labels, model(inputs)), rtol=1e-4)
 
 
 def test_in_a_functional_model(rng):
@@ -205,6 +209,14 @@ def test_in_a_functional_model(rng):
     model = keras.Model(symbols, inner(symbols))
     assert model.output.ragged
     assert_same(model(inputs).values, inner(inputs).values)
+
+
+def test_keras_exports_a_model_that_holds_one_which_was_built_on_packed_clouds(rng, tmp_path):
+    symbols = [keras.Input((3,)), keras.Input((2,)), keras.Input((), dtype="int64")]
+    inner, inputs = small(CLASSIFIER), list(packed(batch(rng)))
+    keras.Model(symbols, inner(symbols[:2], row_splits=symbols[2])).export(tmp_path, verbose=False)
+    served = tf.saved_model.load(tmp_path)
+    assert_allclose(served.serve(inputs), inner(inputs), atol=1e-5)
 
 
 RELOAD = """

@@ -6,7 +6,7 @@ from tf_flexops.layers.packing import Pack, Unpack
 from tf_flexops.layers.pooling import FlexPool, GlobalPool
 from tf_flexops.layers.resize import Resize
 from tf_flexops.layers.sampling import Downsample, KNNInterpolate, VoxelDownsample
-from tf_flexops.layers.search import KNN
+from tf_flexops.layers.search import KNN, RadiusSearch
 from tf_flexops.layers.tensors import Cumsum, FilterDecode, FilterEncode, OneHot
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "KNNInterpolate",
     "OneHot",
     "Pack",
+    "RadiusSearch",
     "Resize",
     "Unpack",
     "VoxelDownsample",

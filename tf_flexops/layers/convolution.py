@@ -75,6 +75,7 @@ class _Convolution(NeedsChannels):
         self.bias_regularizer = keras.regularizers.get(bias_regularizer)
         self.kernel_constraint = keras.constraints.get(kernel_constraint)
         self.bias_constraint = keras.constraints.get(bias_constraint)
+        self._was_not_built = False
 
     def build(self, input_shape: Any) -> None:
         features, positions, neighbors, _ = self._unpack(input_shape)
@@ -121,6 +122,18 @@ class _Convolution(NeedsChannels):
             constraint=self.kernel_constraint,
             autocast=False,
         )
+
+    def load_own_variables(self, store: Any) -> None:
+        # Keras visits the layer again under a name that the file lacks, and would then forget
+        # the failure and return a model with fresh weights.
+        self._was_not_built |= not self.built and bool(store.keys())
+        if self._was_not_built and not self.built:
+            raise ValueError(
+                f"{self.name} has saved weights, but was not built. Keras builds a subclassed "
+                "model on dense float32 inputs. If yours needs ragged inputs or row splits, give "
+                "it a `build` method that calls it on a small batch"
+            )
+        super().load_own_variables(store)
 
     def _unpack(self, inputs: Any) -> list[Any]:
         return self.unpack(inputs, *_INPUTS, optional="query_positions")

@@ -1,6 +1,6 @@
 """Exports models whose inputs may be ragged, which Keras's own `export` would make dense."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -58,9 +58,19 @@ def write_saved_model(
     for signature in signatures:
         serve.get_concrete_function(*signature)
     archive = keras.export.ExportArchive()
-    archive.track(model)
+    # Given a model, the archive would trace it once more, on dense inputs.
+    for layer in dict.fromkeys(_built_layers(model)):
+        archive.track(layer)
     archive.add_endpoint("serve", serve)
     archive.write_out(filepath, verbose=verbose)
+
+
+def _built_layers(model: keras.Model) -> Iterator[keras.Layer]:
+    for layer in model.layers:
+        if isinstance(layer, keras.Model):
+            yield from _built_layers(layer)
+        elif layer.built:
+            yield layer
 
 
 def _spec(symbol: keras.KerasTensor) -> tf.TypeSpec:

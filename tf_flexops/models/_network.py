@@ -177,6 +177,11 @@ class PointModel(NeedsChannels, UnequalClouds):
         packed = [tf.TensorSpec(spec.shape[1:], spec.dtype, spec.name) for spec in dense]
         return [[dense], [ragged], [[*packed, tf.TensorSpec([None], tf.int64, "row_splits")]]]
 
+    @property
+    def _default_save_signature(self) -> Any:
+        # Every export traces this, and Keras makes it of floats in the shapes of the first call.
+        return None if self._has_seen_unequal_clouds else super()._default_save_signature
+
     def get_build_config(self) -> Any:
         config = super().get_build_config()
         return config | {"unequal_clouds": True} if self._has_seen_unequal_clouds else config
