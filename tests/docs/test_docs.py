@@ -1,4 +1,4 @@
-"""The Python blocks of each page run, in order."""
+"""The Python blocks of each page run in order, and its links lead somewhere."""
 
 import re
 import subprocess
@@ -41,3 +41,23 @@ def test_every_public_name_is_documented():
     assert undocumented(r"`{}\(", fx.segmentation) == []
     for name in fx.compat.__all__:
         assert undocumented(rf"`{name}\.{{}}\(", getattr(fx.compat, name)) == []
+
+
+def prose_of(path):
+    return re.sub(r"^```.*?^```", "", path.read_text(), flags=re.S | re.M)
+
+
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", prose_of(path), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    path, broken = ROOT / page, []
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose_of(path)):
+        file, _, anchor = link.partition("#")
+        target = path.parent / file if file else path
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(link)
+    assert broken == []
