@@ -14,7 +14,7 @@ from tensorflow.python.framework import op_def_registry
 
 import tf_flexops as fx
 from tests.descriptions import RAW_OPS
-from tests.helpers import ROOT
+from tests.helpers import ROOT, assert_close
 from tests.layers.layer_cases import LAYER_CASES, RAGGED_CASES, apply
 from tf_flexops.segmentation import course, fitting
 
@@ -118,6 +118,31 @@ def test_a_released_model_gives_the_logits_that_it_gave(name, tolerance):
     *inputs, logits = np.load(ROOT / "tests" / "stored" / f"{name}.npz").values()
     model = keras.saving.load_model(ROOT / "tests" / "stored" / f"{name}.keras")
     np.testing.assert_allclose(model(inputs), logits, atol=tolerance)
+
+
+def convolve_as_stored(positions, features, theta, bias):
+    """The function in the SavedModel ragged-ops-0.2. Its gradients bring in the other ops."""
+    sources = [positions, features, theta, bias]
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        neighbors, distances = fx.radius_search(positions, 0.4)
+        output = fx.flex_conv(features, positions, neighbors, theta, bias, normalize=True)
+        output = fx.flex_conv_transpose(output, positions, neighbors, theta, bias)
+        loss = tf.reduce_sum(output**2) + tf.reduce_sum(distances.values**2)
+    return [output, *tape.gradient(loss, sources)]
+
+
+def test_a_released_saved_model_gives_the_results_that_it_gave():
+    arrays = list(np.load(ROOT / "tests/stored/ragged-ops-0.2.npz").values())
+    inputs, expected = list(map(tf.constant, arrays[:4])), arrays[4:]
+    loaded = tf.saved_model.load(str(ROOT / "tests/stored/ragged-ops-0.2"))
+    [function] = loaded.convolve.concrete_functions
+    ragged = ["FlexConv", "FlexConvTranspose", "FlexConvWeightGrad", "KnnGrad"]
+    ops = {op.type for op in function.graph.get_operations()}
+    assert ops >= {"Flexops>RadiusSearch", *(f"Flexops>Ragged{name}" for name in ragged)}
+    for convolve in (loaded.convolve, convolve_as_stored):
+        for actual, wanted in zip(convolve(*inputs), expected, strict=True):
+            assert_close(actual, wanted, "float64")
 
 
 def train_as_stored(out, **options):

@@ -61,7 +61,7 @@ DESCRIPTIONS = [
             "radius_search": _case(_points, native=True),
             "radius_search-5d": _case(partial(_points, dims=5), options={"radius": 3.0}),
             "radius_search-radii": _case(_with_queries, options={"radius": 2.0, "varying": True}),
-            "radius_search-ragged": _case(_ragged),
+            "radius_search-ragged": _case(_ragged, options={"radius": 2.0}),
             "radius_search-packed-queries": _case(
                 partial(_with_queries, splits=["row_splits", "query_row_splits"])
             ),

@@ -18,7 +18,7 @@ report = fuzz(arguments.library, arguments.seed, arguments.first, arguments.call
 for fault in report.faults:
     print(fault, end="\n\n")
 for op, count in report.counts.items():
-    print(f"{op:32} {count['results']:7,} results of {count['calls']:7,} calls")
+    print(f"{op:{max(map(len, OPS))}} {count['results']:7,} results of {count['calls']:7,} calls")
 print(*(f"{name}: {count:,}" for name, count in sorted(report.total().items())), sep=", ")
 if report.faults:
     sys.exit(f"Faults: {len(report.faults)}")

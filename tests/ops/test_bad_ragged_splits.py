@@ -30,4 +30,5 @@ def test_bad_splits_are_refused_or_change_no_value(simd_level, rng, name, key):
             except tf.errors.InvalidArgumentError as error:
                 assert "splits" in error.message  # noqa: PT017
             else:
+                assert key != "neighbors"
                 assert_same(output, expected)

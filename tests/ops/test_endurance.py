@@ -38,8 +38,8 @@ def test_calls_leak_nothing(monkeypatch):
     monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")  # which counts as in use
     figures = json.loads(run_python("-m", "tests.ops.leaks"))
     assert figures["planted"] >= 2**20
-    # One op that lost malloc's smallest block on each call would lose 1,200 bytes in each thousand
-    # calls. The median passes over a block of 8 KB that the process takes once.
+    # One op that lost malloc's smallest block on each call would lose about 1,000 bytes in each
+    # thousand calls. The median passes over a block of 8 KB that the process takes once.
     assert np.median(figures["each 1,000 calls"]) < 500, figures
     assert sum(figures["each 1,000 calls"]) < 2**15, figures
     # TensorFlow itself keeps about 1 KB of every error that it raises. The output is 256 KB.

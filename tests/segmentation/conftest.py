@@ -1,4 +1,3 @@
-
 import pytest
 
 import tf_flexops as fx
