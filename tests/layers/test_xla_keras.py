@@ -35,7 +35,7 @@ def test_layers_compile(name):
     model.compile(jit_compile=True)
     assert model.jit_compile is True
     assert_agree(tensors(model.predict_on_batch(inputs)), case.expected(model.layers[-1], **inputs))
-    assert custom_calls(jit(model), inputs)
+    assert bool(custom_calls(jit(model), inputs)) == (name != "Pack")  # which only reshapes
 
 
 def _model_of_2018():

@@ -50,10 +50,11 @@ class Pyramid(FlexopsLayer):
         # The middle of the order is no outlier.
         origin = tf.stop_gradient(clouds.middles())
 
-        def scale(clouds: _Clouds, *lists: tf.Tensor) -> Scale:
+        def scale(clouds: _Clouds, neighbors: tf.Tensor, finer_neighbors: tf.Tensor) -> Scale:
             unit = self.length_scale or clouds.spread(measured)
             splits = no_splits() if clouds.row_splits is None else clouds.row_splits
-            return Scale((clouds.positions - clouds.spread(origin)) / unit, *lists, splits)
+            scaled = (clouds.positions - clouds.spread(origin)) / unit
+            return Scale(scaled, neighbors, finer_neighbors, splits)
 
         scales = [scale(clouds, neighbors, neighbors)]
         for _ in range(self.depth - 1):

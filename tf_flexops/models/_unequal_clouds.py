@@ -60,6 +60,7 @@ class UnequalClouds(keras.Model):
     """
 
     _labels_each_point: ClassVar[bool] = True
+    jit_compile: bool
 
     def _by_cloud(self, x: Any, y: Any = None, sample_weight: Any = None) -> tuple[Any, Any, Any]:
         """Leaves dense batches and datasets as they are."""
