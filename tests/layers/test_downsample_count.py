@@ -7,6 +7,7 @@ import tensorflow as tf
 from numpy.testing import assert_array_equal
 
 import tf_flexops as fx
+from tests.helpers import assert_same
 
 methods = pytest.mark.parametrize("method", ["farthest", "inverse_density", "random"])
 
@@ -33,6 +34,18 @@ def test_packed_clouds_never_grow(method, rng):
         assert len(set(indices)) == 21
         assert_array_equal(clouds.value_rowids().numpy()[indices], np.repeat([0, 2, 3], [8, 5, 8]))
         assert_array_equal(positions, clouds.values.numpy()[indices])
+
+
+def test_xla_compiles_one_packed_level_after_another(rng):
+    first, second = fx.layers.Downsample(num_points=8), fx.layers.Downsample(0.5)
+
+    def thin(positions, row_splits):
+        positions, _, row_splits = first(positions, row_splits=row_splits)
+        return second(positions, row_splits=row_splits)
+
+    inputs = tf.constant(rng.random((33, 3))), tf.constant([0, 20, 20, 25, 33], tf.int64)
+    with tf.device("/CPU:0"):
+        assert_same(tf.function(thin, jit_compile=True, autograph=False)(*inputs), thin(*inputs))
 
 
 def test_the_size_is_known_when_that_of_the_input_is_not():

@@ -130,7 +130,7 @@ class Downsample(FlexopsLayer):
             sample = _RANDOM_SAMPLERS[self.method]
             indices = sample(positions, counts, seed=seed, row_splits=row_splits)
         kept = group(positions, indices, math.nan), indices
-        return kept if row_splits is None else (*kept, tf.pad(tf.cumsum(counts), [[1, 0]]))
+        return kept if row_splits is None else (*kept, _row_splits(counts))
 
     def _counts(self, sizes: tf.Tensor) -> tf.Tensor:
         if self.ratio is None:
@@ -173,6 +173,14 @@ class Downsample(FlexopsLayer):
     def get_config(self) -> dict[str, Any]:
         own = ("ratio", "method", "seed", "num_points")
         return super().get_config() | {name: getattr(self, name) for name in own}
+
+
+def _row_splits(counts: tf.Tensor) -> tf.Tensor:
+    if tf.__internal__.get_enclosing_xla_context() is None:
+        return tf.pad(tf.cumsum(counts), [[1, 0]])
+    # The next level takes its sizes from these, and XLA cannot work out a size through `cumsum`.
+    earlier = tf.sequence_mask(tf.range(tf.size(counts) + 1), tf.size(counts))
+    return tf.reduce_sum(tf.where(earlier, counts, 0), 1)
 
 
 class _NoFeatures(keras.KerasTensor):
