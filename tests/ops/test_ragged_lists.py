@@ -236,7 +236,8 @@ def test_lists_of_the_wrong_kind(rng, name):
     with pytest.raises(TypeError, match=f"{argument} must be integers, got float32"):
         apply(name, tf.cast(lists, tf.float32), **inputs)
     for wrong in (lists[tf.newaxis], lists.with_values(lists.values[:, tf.newaxis])):
-        with pytest.raises(ValueError, match=rf"ragged {argument} must have shape \[M, None\]"):
+        demand = rf"ragged {argument} must have shape \[M, None\].* search after batching"
+        with pytest.raises(ValueError, match=demand):
             apply(name, wrong, **inputs)
     batched = {key: x if key in ("theta", "bias") else x[np.newaxis] for key, x in inputs.items()}
     with pytest.raises(ValueError, match=f"ragged {argument} .* must have no batch axis"):

@@ -1,6 +1,8 @@
 """The ops on one neighbour list share one inverse, whatever their widths and types."""
 
 import gc
+import itertools
+import sys
 import weakref
 
 import keras
@@ -12,6 +14,7 @@ from tensorflow.python.eager import context
 import tf_flexops as fx
 from tests.helpers import assert_close, assert_same, normal, random_lists
 from tf_flexops._library import raw_ops
+from tf_flexops.ops._lists import Lists
 
 INVERT = "Flexops>InvertNeighbors"
 FORMS = ["dense", "batched", "int64", "ragged", "ragged int32"]
@@ -236,3 +239,26 @@ def test_a_loop_that_gives_the_same_indices_new_splits_keeps_one_inverse(eager_c
             output = fx.flex_pool(features, tf.RaggedTensor.from_row_splits(values, [0, 1, 3]))
         tape.gradient(output, features)
     assert [inverse() is not None for inverse in eager_calls] == [False, False, True]
+
+
+def test_another_thread_may_replace_the_inverse_at_any_moment():
+    """A trace function stands in for that thread, and runs before one Python call after another."""
+    shared, short, long = Lists(tf.constant([[0]])), tf.ones((1, 1)), tf.ones((2, 1))
+
+    def interrupt(*_):
+        if next(calls) == moment:
+            shared.inverse(long)
+
+    previous = sys.gettrace()
+    for moment in itertools.count():
+        shared.inverse(short)
+        calls = itertools.count()
+        sys.settrace(interrupt)
+        try:
+            inverse = shared.inverse(short)
+        finally:
+            sys.settrace(previous)
+        assert inverse.splits.numpy().tolist() == [0, 1]
+        if next(calls) <= moment:
+            break
+    assert moment > 0

@@ -53,7 +53,7 @@ class Lists(NamedTuple):
             return Lists(self.indices).inverse(points, by_slot=True)  # slots know no rows
         rows, known = points.shape[:-1], _memory(self.indices, ("inverses", by_slot))
         if self._key(points) not in known:
-            for splits, other_rows, inverse in known.values():
+            for splits, other_rows, inverse in list(known.values()):
                 # By slot, only the rank of the points says whether the indices have a batch axis.
                 is_unclear = by_slot and None in (rows.rank, other_rows.rank)
                 if splits is self.splits and rows.is_compatible_with(other_rows) and not is_unclear:
@@ -86,7 +86,8 @@ def as_lists(name: str, value: TensorLike, points_name: str, points: tf.Tensor) 
         return Lists(_as_same_integers(name, value, tf.int32))
     if value.ragged_rank != 1 or value.shape.rank not in (None, 2):
         raise ValueError(
-            f"ragged {name} must have shape [M, None], one list for each row, got {value.shape}"
+            f"ragged {name} must have shape [M, None], one list for each row, got {value.shape}. "
+            "Indices count through the whole batch, so search after batching the clouds."
         )
     if points.shape.rank == 3:
         raise ValueError(
@@ -134,14 +135,16 @@ def _as_same_integers(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tenso
 def _memory(tensor: tf.Tensor, topic: Hashable) -> MutableMapping[Hashable, Any]:
     """What has been computed from a tensor and can be used here. It lives as long as the tensor."""
     if tf.executing_eagerly():
-        scopes = [None]
-    elif tf.inside_function():
-        tensor = tf.convert_to_tensor(tensor)  # an eager tensor must not keep a graph alive
-        scopes = [tf.compat.v1.get_default_graph(), tensor.graph]
-    else:
+        return _memory_in(None, tensor, topic)  # threads share it, and a ChainMap is not atomic
+    if not tf.inside_function():
         return {}  # TensorFlow 1's control flow puts all branches into one graph
-    topics = vars(tensor).setdefault("_flexops_memory", {})
-    return ChainMap(*(topics.setdefault((scope, topic), {}) for scope in scopes))
+    tensor = tf.convert_to_tensor(tensor)  # an eager tensor must not keep a graph alive
+    graphs = tf.compat.v1.get_default_graph(), tensor.graph
+    return ChainMap(*(_memory_in(graph, tensor, topic) for graph in graphs))
+
+
+def _memory_in(graph: tf.Graph | None, tensor: tf.Tensor, topic: Hashable) -> dict[Hashable, Any]:
+    return vars(tensor).setdefault("_flexops_memory", {}).setdefault((graph, topic), {})
 
 
 def _only_rows(points: tf.Tensor) -> tf.Tensor:
