@@ -98,7 +98,8 @@ void TimeLists(Bench& bench, int64_t size) {
   TimeConvolution<float>(bench, "16 channels", lists, points, 16);
   TimeConvolution<float>(bench, "256 channels", lists, points, 256);
   TimeConvolution<BFloat16>(bench, "bfloat16", lists, points, kChannels);
-  TimeConvolution<BFloat16>(bench, "bfloat16, 256 channels", lists, points, 256);
+  // The emulator's tensor cores would take most of a test's time over this row.
+  if (size >= 1000) TimeConvolution<BFloat16>(bench, "bfloat16, 256 channels", lists, points, 256);
 
   bench.Time("Max pool", [&](const Gpu& gpu) {
     Require(

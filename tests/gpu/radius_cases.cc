@@ -55,13 +55,19 @@ void ExtremeValues() {
   }
 }
 
-// The CPU refuses these radii. The GPU finds nothing, even for a query that lies on a point.
-void BadRadii() {
-  const KnnProblem<float> problem{{0, 1, 2}, 1, 0, 1, std::vector<float>{0, 1, 2}};
-  const std::vector<float> radii = {-1, 1, NAN};
-  if (RadiusTrial<float>(problem, radii).EdgesAskedFor() != 3) {
-    throw std::runtime_error("a bad radius found a neighbour");
+void ExpectRefusal(const std::vector<float>& radii, const std::string& got) {
+  std::string message = "a bad radius was accepted";
+  try {
+    RadiusTrial<float>({{0, 1, 2}, 1, 0}, radii).EdgesAskedFor();
+  } catch (const std::runtime_error& error) {
+    message = error.what();
   }
+  if (message != "radius must be 0 or more, got " + got) throw std::runtime_error(message);
+}
+
+void BadRadii() {
+  ExpectRefusal({-2}, "-2");
+  ExpectRefusal({1, NAN, -1}, "nan for query 1");
 }
 
 const Cases cases({

@@ -71,6 +71,7 @@ def test_kernels_do_not_allocate_copy_or_wait(source):
     [
         "WalkKernel<float,",
         "BruteKernel<float,",
+        "MoveEdge<float>",
         "ForwardKernel<float,",
         "WeightGradKernel<float,",
         "OffsetGradKernel<float,",

@@ -240,7 +240,7 @@ def test_errors(changes, error, message):
 @pytest.mark.parametrize(
     ("radius", "message"), [(-1.0, "got -1"), ([0, 1, np.nan, 1], "got nan for query 2")]
 )
-def test_the_cpu_checks_radii_in_tensors(simd_level, radius, message):
+def test_radii_in_tensors_are_checked(backend, radius, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"must be 0 or more, {message}"):
         fx.radius_search(CLOUD, tf.constant(radius))
 

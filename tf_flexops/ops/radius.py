@@ -51,8 +51,7 @@ def radius_search(
 
     Raises:
         ValueError: If a radius is negative or NaN. A radius in a tensor is checked only when the
-            op runs on the CPU, which raises `tf.errors.InvalidArgumentError`. On a GPU such a
-            radius finds nothing.
+            op runs, which raises `tf.errors.InvalidArgumentError`.
         tf.errors.ResourceExhaustedError: If the neighbours cannot fit in memory.
 
     Example:

@@ -27,8 +27,7 @@ struct RadiusSearchArgs {
   Clouds<T> points, queries;  // one cloud each, or equally many packed ones
   bool self_query;            // `queries` is `points`, and each point is its own first neighbour
   int64_t dims;
-  // [queries.total] if `radius_per_query`, else [1]. A negative or NaN radius is an error on the
-  // CPU, and finds nothing on a GPU.
+  // [queries.total] if `radius_per_query`, else [1]. A negative or NaN radius is an error.
   const T* radii;
   bool radius_per_query;
   int64_t* splits;  // [queries.total + 1]
@@ -42,6 +41,12 @@ struct RadiusSearchArgs {
 };
 // The size of the result depends on the data, so on a GPU this functor waits for the stream.
 FLEXOPS_DECLARE_FUNCTOR(RadiusSearch);
+
+template <typename T>
+Status BadRadius(const RadiusSearchArgs<T>& args, int64_t query, T radius) {
+  return InvalidArgument("radius must be 0 or more, got ", radius,
+                         args.radius_per_query ? " for query " + std::to_string(query) : "");
+}
 
 }  // namespace flexops
 

@@ -202,9 +202,7 @@ template <typename T>
 Status FindWithinRadius(const Cpu& cpu, const RadiusSearchArgs<T>& args) {
   const ScopedFlushSubnormals exact(false);
   for (int64_t i = 0; i < (args.radius_per_query ? args.queries.total() : 1); ++i) {
-    if (HWY_LIKELY(args.radii[i] >= 0)) continue;
-    return InvalidArgument("radius must be 0 or more, got ", args.radii[i],
-                           args.radius_per_query ? " for query " + std::to_string(i) : "");
+    if (HWY_UNLIKELY(!(args.radii[i] >= 0))) return BadRadius(args, i, args.radii[i]);
   }
   if (args.dims <= 3) {
     Search<T, 3>(cpu, args).Run();

@@ -34,6 +34,8 @@ struct Totals {
   unsigned long long reported;  // edges, by the queries that have many
   int64_t edges;
   int longest;
+  int bad_query = INT32_MAX;  // the first whose radius is negative or NaN
+  double bad_radius;
 };
 
 template <typename T>
@@ -112,10 +114,25 @@ struct StartTotals {
   uint64_t* after_last_count;
 };
 
-struct FinishTotals {
-  FLEXOPS_DEVICE void operator()(int64_t) const { totals->edges = *last_split; }
+template <typename T>
+struct CheckRadius {
+  FLEXOPS_DEVICE void operator()(int64_t query) const {
+    if (!(radii[query] >= 0)) atomicMin(&totals->bad_query, static_cast<int>(query));
+  }
 
   Totals* totals;
+  const T* radii;
+};
+
+template <typename T>
+struct FinishTotals {
+  FLEXOPS_DEVICE void operator()(int64_t) const {
+    totals->edges = *last_split;
+    if (totals->bad_query != INT32_MAX) totals->bad_radius = radii[totals->bad_query];
+  }
+
+  Totals* totals;
+  const T* radii;
   const int64_t* last_split;
 };
 
@@ -129,6 +146,8 @@ Status CountEdges(const Gpu& gpu, const RadiusSearchArgs<T>& args, const SortedS
                                  gpu.Allocate<uint64_t>(rows + 1),
                                  gpu.Allocate<Totals>(1)};
   FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, 1, StartTotals{search.totals, search.counts + rows}));
+  FLEXOPS_RETURN_IF_ERROR(
+      ForEach(gpu, args.radius_per_query ? rows : 1, CheckRadius<T>{search.totals, args.radii}));
   FLEXOPS_RETURN_IF_ERROR(WalkTrees(gpu, sorted, search));
   FLEXOPS_RETURN_IF_ERROR(Cumsum<Gpu, uint64_t>()(gpu, {{1, rows + 1},
                                                         1,
@@ -136,7 +155,8 @@ Status CountEdges(const Gpu& gpu, const RadiusSearchArgs<T>& args, const SortedS
                                                         false,
                                                         search.counts,
                                                         reinterpret_cast<uint64_t*>(args.splits)}));
-  FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, 1, FinishTotals{search.totals, args.splits + rows}));
+  FLEXOPS_RETURN_IF_ERROR(
+      ForEach(gpu, 1, FinishTotals<T>{search.totals, args.radii, args.splits + rows}));
   FLEXOPS_RETURN_IF_ERROR(CudaStatus(cudaMemcpyAsync(&totals, search.totals, sizeof(totals),
                                                      cudaMemcpyDeviceToHost, StreamOf(gpu))));
   return CudaStatus(cudaStreamSynchronize(StreamOf(gpu)));
@@ -151,8 +171,9 @@ Status SearchRadius(const Gpu& gpu, const RadiusSearchArgs<T>& args) {
   SortedSearch<T> sorted;
   FLEXOPS_RETURN_IF_ERROR(
       SortForSearch(gpu, args.points, args.queries, args.self_query, args.dims, sorted));
-  Totals totals;
+  Totals totals = {};
   FLEXOPS_RETURN_IF_ERROR(CountEdges(gpu, args, sorted, totals));
+  if (totals.bad_query != INT32_MAX) return BadRadius<T>(args, totals.bad_query, totals.bad_radius);
   const Edges<T> result = args.allocate(totals.edges);
   if (totals.edges == 0) return {};
   return SortRows(
