@@ -131,3 +131,15 @@ def test_ragged_lists_go_into_and_out_of_an_exported_model(tmp_path):
     given = {"values": tf.constant([[7.0], [8.0]]), "lists": tf.ragged.constant([[1, 0], [], [1]])}
     assert served.serve(given).to_list() == [[[16], [14]], [], [[16]]]
     assert len(served.trainable_variables) == 2
+
+
+def test_a_sequential_model_is_exported_without_a_signature(tmp_path):
+    model = keras.Sequential([keras.Input((None, 1), ragged=True), fx.layers.KNN(2)])
+    fx.models.export(model, tmp_path, verbose=False)
+    served = tf.saved_model.load(tmp_path)
+    clouds = tf.RaggedTensor.from_row_lengths([[0.0], [1.0], [2.0]], [2, 1])
+    assert served.serve(clouds).numpy().tolist() == [[0, 1], [1, 0], [2, -1]]
+    undeclared = keras.Sequential([fx.layers.KNN(2)])
+    undeclared(clouds)
+    with pytest.raises(ValueError, match="input_signature is needed for a Sequential"):
+        fx.models.export(undeclared, tmp_path / "undeclared")

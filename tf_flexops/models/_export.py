@@ -25,11 +25,11 @@ def export(
         filepath: The folder to write.
         input_signature: A list with one entry for each argument of the model's call. An entry is a
             `tf.TensorSpec`, a `tf.RaggedTensorSpec`, or a list or dict of those. A functional model
-            needs none, since its inputs say what it takes.
+            needs none, and nor does a sequential one that starts with a ragged `keras.Input`.
         verbose: Whether to print the endpoint's signature.
 
     Raises:
-        ValueError: If the model is not functional and there is no `input_signature`.
+        ValueError: If the model needs an `input_signature` and there is none.
 
     Example:
 
@@ -41,13 +41,21 @@ def export(
     (2, 3)
     """
     if input_signature is None:
-        if not isinstance(model, keras.Function):
-            raise ValueError(
-                f"input_signature is needed for a {type(model).__name__}, since only a functional "
-                "model declares its inputs"
-            )
-        input_signature = [keras.tree.map_structure(_spec, model.input)]
+        input_signature = [keras.tree.map_structure(_spec, _declared_inputs(model))]
     write_saved_model(model, filepath, [input_signature], verbose)
+
+
+def _declared_inputs(model: keras.Model) -> Any:
+    if isinstance(model, keras.Function):
+        return model.input
+    # A dense input says nothing, since Keras makes one up for whatever the first call gives.
+    inputs = getattr(model, "inputs", []) if isinstance(model, keras.Sequential) else []
+    if len(inputs) == 1 and inputs[0].ragged:
+        return inputs[0]
+    raise ValueError(
+        f"input_signature is needed for a {type(model).__name__}, since it is not functional and "
+        "does not start with a ragged keras.Input"
+    )
 
 
 def write_saved_model(
