@@ -11,8 +11,8 @@
 //   static constexpr int kInFlight
 //     How many entries a thread loads before it waits for the first.
 //   auto Reader(const Place& place) const
-//     Returns a function `read(entry, source)`. That gives the term which one entry adds at `place`,
-//     where `entry` is a position in the lists' indices and `source` is the index found there.
+//     Returns a function `read(entry, source)`, which gives the term that one entry adds at
+//     `place`. `entry` is a position in the lists' indices, and `source` is the index there.
 //   static void Merge(State& state, const Term& term)
 //     Adds a term to the state. Term is whatever `read` returns, which may be State.
 //   static void Merge(State& state, const State& later)
