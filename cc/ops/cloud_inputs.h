@@ -14,13 +14,13 @@ inline Dims CloudDims(bool packed, Dims dims) {
   return dims;
 }
 
-// `size` names the number of points.
+// `size` names the number of points. Without splits or a batch axis, they are one cloud.
 template <typename T>
 Status ReadClouds(const Call& call, bool packed, InputArg input, InputArg splits, const char* size,
                   Clouds<T>& clouds) {
   if (!packed) {
     clouds = {.coordinates = call.In<T>(input),
-              .count = call["B?"],
+              .count = call.rule.batched() == true ? call["B?"] : 1,
               .size = call[size],
               .splits = nullptr};
     return {};

@@ -31,22 +31,15 @@ struct RadiusSearchOp : Declaration {
     rule.Output(neighbor_splits, {self_query ? "N+1" : "M+1"});
   }
 
-  // Ragged lists have no batch axis, so points that are not packed are one cloud.
-  template <typename T>
-  Status Read(const Call& call, InputArg input, InputArg splits, const char* size,
-              Clouds<T>& clouds) const {
-    if (packed) return ReadClouds(call, packed, input, splits, size, clouds);
-    clouds = {.coordinates = call.In<T>(input), .count = 1, .size = call[size], .splits = nullptr};
-    return {};
-  }
-
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
     Clouds<T> clouds;
-    FLEXOPS_RETURN_IF_ERROR(Read(call, points, row_splits, "N", clouds));
+    FLEXOPS_RETURN_IF_ERROR(ReadClouds(call, packed, points, row_splits, "N", clouds));
     Clouds<T> query_clouds = clouds;
-    if (!self_query)
-      FLEXOPS_RETURN_IF_ERROR(Read(call, queries, query_row_splits, "M", query_clouds));
+    if (!self_query) {
+      FLEXOPS_RETURN_IF_ERROR(
+          ReadClouds(call, packed, queries, query_row_splits, "M", query_clouds));
+    }
     const auto allocate = [&](int64_t edges) {
       call.late->Allocate(edges, "or more neighbours");
       return Edges<T>{call.Out<int32_t>(indices), call.Out<T>(distances)};

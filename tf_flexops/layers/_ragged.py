@@ -36,12 +36,6 @@ def ragged_like(name: str, rows: TensorLike, clouds: tf.RaggedTensor) -> tf.Ragg
     return clouds.with_values(checked_when_run(fits, demand, values))
 
 
-def cloud_indices(values: tf.Tensor, row_splits: tf.Tensor) -> tf.Tensor:
-    """The cloud of each packed point. Unlike `value_rowids`, it has a length that XLA knows."""
-    points = tf.range(tf.shape(values, tf.int64)[0])
-    return tf.searchsorted(row_splits, points, side="right", out_type=tf.int64) - 1
-
-
 class NeedsChannels(FlexopsLayer):
     """For a layer whose weights depend on the channels, which `tf.ragged.stack` leaves unknown."""
 

@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from tf_flexops import layers
 from tf_flexops.layers._base import FlexopsLayer
-from tf_flexops.layers._ragged import cloud_indices
 from tf_flexops.ops._clouds import is_real, no_splits
 from tf_flexops.ops._ordering import argsort, spatial_order
+from tf_flexops.ops._ragged import row_ids
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import global_pool
 
@@ -87,7 +87,7 @@ class _Clouds(NamedTuple):
         """Makes `[B, C]`, with a row for each cloud, broadcast against the positions."""
         if self.row_splits is None:
             return rows[:, tf.newaxis]
-        return tf.gather(rows, cloud_indices(self.positions, self.row_splits))
+        return tf.gather(rows, row_ids(self.positions, self.row_splits))
 
     def ranks(self) -> tf.Tensor:
         """Each point's index within its cloud, with a last axis of length 1."""
@@ -129,7 +129,7 @@ def order_each_cloud(positions: tf.Tensor, row_splits: tf.Tensor | None) -> tf.T
     extents = highest(tf.reduce_max(offsets, -1, keepdims=True))
     in_cube = tf.where(real[:, tf.newaxis], tf.math.divide_no_nan(offsets, extents), math.nan)
     order = spatial_order(in_cube)
-    return group(order, argsort(group(cloud_indices(positions, row_splits), order)))
+    return group(order, argsort(group(row_ids(positions, row_splits), order)))
 
 
 def _typical_distance(distances: tf.Tensor, row_splits: tf.Tensor | None) -> tf.Tensor:

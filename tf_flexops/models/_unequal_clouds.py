@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from tf_flexops.layers._ragged import as_ragged, cloud_indices, ragged_like
+from tf_flexops.layers._ragged import as_ragged, ragged_like
+from tf_flexops.ops._ragged import row_ids
 from tf_flexops.ops._shapes import checked_when_run
 from tf_flexops.ops._tensors import as_tensor
 
@@ -49,7 +50,7 @@ def _at_each_point(weights: tf.Tensor, clouds: tf.RaggedTensor) -> tf.Tensor:
     demand = "with ragged labels, sample_weight must be ragged or have one weight for each cloud"
     fits = tf.size(weights) == tf.size(clouds.row_splits) - 1
     weights = tf.reshape(checked_when_run(fits, demand, weights), [-1])
-    return tf.gather(weights, cloud_indices(clouds.values, clouds.row_splits))
+    return tf.gather(weights, row_ids(clouds.values, clouds.row_splits))
 
 
 class UnequalClouds(keras.Model):

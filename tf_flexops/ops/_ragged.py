@@ -41,6 +41,15 @@ def packed_values(**per_point: TensorLike) -> list[TensorLike]:
     return as_packed(None, **per_point)[0]
 
 
+def row_ids(values: tf.Tensor, row_splits: tf.Tensor) -> tf.Tensor:
+    """The cloud of each packed point, or the list of each edge.
+
+    Unlike that of `value_rowids` or `tf.repeat`, this result has a length that XLA knows.
+    """
+    entries = tf.range(tf.shape(values, tf.int64)[0])
+    return tf.searchsorted(row_splits[1:-1], entries, side="right", out_type=tf.int64)
+
+
 def _dense(name: str, points: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
     """By default, `tf.ragged.constant` and `tf.ragged.stack` make the channels ragged too."""
     if not isinstance(points, tf.RaggedTensor):

@@ -11,6 +11,7 @@ from tf_flexops.ops._clouds import as_cloud_pair, as_splits
 from tf_flexops.ops._gradients import Gradients, Op, gradient_of
 from tf_flexops.ops._lists import Lists, inverse_of, lists_of
 from tf_flexops.ops._options import check_choice, check_positive_int
+from tf_flexops.ops._ragged import row_ids
 from tf_flexops.ops._shapes import shape_errors
 from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, as_scalar
@@ -167,7 +168,7 @@ def _knn_grad_gradient(op: Op) -> Gradients:
     if op.wants("distances", "distances_grad"):
         apart = (distances > 0) & tf.math.is_finite(distances)
         lengths = tf.where(apart, distances, 1)
-        owners = _row_of_each_edge(lists.splits, distances) if lists.ragged else None
+        owners = row_ids(distances, lists.splits) if lists.ragged else None
 
         def differences(at_points: tf.Tensor, at_queries: tf.Tensor) -> tf.Tensor:
             centres = group(at_queries, owners) if lists.ragged else tf.expand_dims(at_queries, -2)
@@ -180,8 +181,3 @@ def _knn_grad_gradient(op: Op) -> Gradients:
         grads["distances_grad"] = stretches
         grads["distances"] = -stretches * (tf.where(apart, distances_grad, 0) / lengths)
     return grads
-
-
-def _row_of_each_edge(splits: tf.Tensor, per_edge: tf.Tensor) -> tf.Tensor:
-    # Unlike that of `tf.repeat`, this result has a shape that XLA knows.
-    return tf.searchsorted(splits[1:-1], tf.range(tf.size(per_edge, tf.int64)), "right")
