@@ -65,7 +65,7 @@ def _for_host(source):
     )
     return source + ".cc"
 
-def kernel(name, hdrs, cpu_srcs, gpu_srcs, spatial = False):
+def kernel(name, hdrs, cpu_srcs, gpu_srcs, spatial = False, cpu_deps = []):
     """Builds functors for each CPU instruction set and, if it is configured, for CUDA.
 
     Args:
@@ -76,6 +76,7 @@ def kernel(name, hdrs, cpu_srcs, gpu_srcs, spatial = False):
       cpu_srcs: the CPU implementation, with its headers.
       gpu_srcs: the CUDA implementation, with its headers.
       spatial: whether it uses the clouds and trees of cc/kernels/spatial.
+      cpu_deps: further libraries of headers that the CPU implementation includes.
     """
     deps = ["//cc/kernels/common:device"] + ["//cc/kernels/spatial:trees"] * int(spatial)
     gpu_headers = ["//cc/kernels/spatial:cuda_headers"] * int(spatial)
@@ -85,7 +86,7 @@ def kernel(name, hdrs, cpu_srcs, gpu_srcs, spatial = False):
             srcs = cpu_srcs + hdrs,
             copts = COPTS,
             local_defines = ["HWY_BASELINE_TARGETS=" + target],
-            deps = deps + ["//cc/kernels/common:simd"],
+            deps = deps + cpu_deps + ["//cc/kernels/common:simd"],
         )
     cc_library(
         name = name + "_cpu",

@@ -25,11 +25,19 @@ cc_library(
 
 cc_library(
     name = "simd",
-    textual_hdrs = glob(["*simd.h"]),
+    textual_hdrs = [
+        "float16_simd.h",
+        "simd.h",
+    ],
     deps = [
         ":device",
         "@highway",
     ],
+)
+
+cc_library(
+    name = "matmul",
+    textual_hdrs = glob(["matmul*_simd.h"]),
 )
 
 filegroup(

@@ -5,6 +5,7 @@ package(default_visibility = ["//visibility:public"])
 kernel(
     name = "flex_conv",
     hdrs = ["flex_conv.h"],
+    cpu_deps = ["//cc/kernels/common:matmul"],
     cpu_srcs = glob([
         "*_cpu.cc",
         "*_simd.h",
