@@ -1,3 +1,4 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//cc:rules.bzl", "kernel")
 
 package(default_visibility = ["//visibility:public"])
@@ -14,4 +15,13 @@ kernel(
         "*.cu",
         "*.cuh",
     ]),
+)
+
+# For the kernels that build on the convolution.
+exports_files(["flex_conv.h"])
+
+cc_library(
+    name = "tiles",
+    textual_hdrs = glob(["*_simd.h"]),
+    deps = ["//cc/kernels/common:matmul"],
 )

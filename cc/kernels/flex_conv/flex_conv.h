@@ -47,7 +47,18 @@ struct FlexConvWeightGradArgs {
 };
 FLEXOPS_DECLARE_FUNCTOR(FlexConvWeightGrad);
 
-// Its gradient in each row's offsets, moved together:
+// That gradient and the convolution itself, not normalised, from one sum of the moments. Over
+// inverse lists, these are a convolution's gradients in its weights and in its features.
+template <typename T>
+struct FlexConvWithWeightGradArgs {
+  FlexConvWeightGradArgs<T> weight_grad;
+  const T* theta;
+  const T* bias;
+  T* output;
+};
+FLEXOPS_DECLARE_FUNCTOR(FlexConvWithWeightGrad);
+
+// The gradient of Σ output * output_grad in each row's offsets, moved together:
 // offsets_grad[r, d] = sum * theta[d] · output_grad[r].
 template <typename T>
 struct FlexConvOffsetGradArgs {

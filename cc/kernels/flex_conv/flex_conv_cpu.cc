@@ -1,31 +1,32 @@
+#include "cc/kernels/common/matmul_parts_simd.h"
 #include "cc/kernels/common/matmul_simd.h"
 #include "cc/kernels/common/simd.h"
+#include "cc/kernels/flex_conv/filter_simd.h"
 #include "cc/kernels/flex_conv/flex_conv.h"
 #include "cc/kernels/flex_conv/moments_simd.h"
 
 FLEXOPS_SIMD_BEGIN
 namespace {
 
-// Whole tiles, and enough of them to outweigh handing out the task.
-template <typename T>
-int64_t TileRowsPerTask(const Terms<T>& terms) {
-  return RoundUp(RowsPerTask(terms.lists, terms.channels), kTileRows);
-}
-
-// A row of the weights, stacked as the moments are: theta above bias.
-template <typename T, typename Weight>
-Weight* StackedRow(const Terms<T>& terms, Weight* theta, Weight* bias, int64_t row,
-                   int64_t columns) {
-  const int64_t theta_rows = terms.dims * terms.channels;
-  return row < theta_rows ? theta + row * columns : bias + (row - theta_rows) * columns;
-}
-
-// Packs the matrix whose rows are row(0) ... row(depth - 1) into panels.
-template <typename A, typename Row>
-void PackPanels(const Cpu& cpu, int64_t depth, int64_t columns, A* panels, Row&& row) {
-  cpu.ParallelRanges(depth, 1 + (1 << 16) / (columns + 1), [&](int64_t begin, int64_t end, int) {
-    for (int64_t i = begin; i < end; ++i) PackPanelRow(row(i), columns, columns, i, depth, panels);
-  });
+// Multiplies a tile's moments by the packed filter, and stores the rows from `output` on.
+// `product` is scratch space for kTileRows rows of whole panels.
+template <typename T, typename A>
+void StoreConvolution(const MomentTiles<T>& tiles, const typename MomentTiles<T>::Tile& tile,
+                      int rows, const A* weights, int64_t columns, bool normalize, A* product,
+                      T* output) {
+  int64_t stride = RoundUp(columns, kPanel<A>);
+  // Whole blocks go straight to the output, whose stores then overlap with the arithmetic.
+  const bool direct = std::is_same_v<T, A> && columns % kLanes<A> == 0 && rows == kTileRows;
+  if (direct) product = reinterpret_cast<A*>(output), stride = columns;
+  Multiply<false, A>({tile.moments, tiles.stride(), 1}, weights, rows, tiles.depth(), columns,
+                     product, stride);
+  for (int row = 0; row < rows; ++row) {
+    const int64_t count = tile.counts[row];
+    if (count == 0) std::fill_n(product + row * stride, stride, A{0});
+    if (!direct || normalize) {
+      StoreRow(product + row * stride, columns, normalize ? count : 1, output + row * columns);
+    }
+  }
 }
 
 template <typename T>
@@ -40,9 +41,7 @@ Status Forward(const Cpu& cpu, const FlexConvArgs<T>& args) {
 
   const int64_t depth = tiles.depth(), columns = args.out_channels;
   const int64_t padded = RoundUp(columns, kPanel<A>);
-  A* const weights = cpu.Allocate<A>(depth, padded);
-  PackPanels(cpu, depth, columns, weights,
-             [&](int64_t i) { return StackedRow(terms, args.theta, args.bias, i, columns); });
+  A* const weights = PackFilter(cpu, terms, args.theta, args.bias, columns);
   if (args.negate_offsets) {
     for (int64_t column = 0; column < columns; column += kPanel<A>) {
       A* const panel = weights + column * depth;
@@ -55,73 +54,55 @@ Status Forward(const Cpu& cpu, const FlexConvArgs<T>& args) {
   const auto products = cpu.AllocatePerWorker<A>(tasks, kTileRows * padded);
   cpu.ParallelRanges(total_rows, grain, [&](int64_t begin, int64_t end, int worker) {
     tiles.ForEach(begin, end, worker, [&](int64_t first, int rows, const auto& tile) {
-      A* product = products[worker];
-      int64_t stride = padded;
-      // Whole blocks go straight to the output, whose stores then overlap with the arithmetic.
-      const bool direct = std::is_same_v<T, A> && columns % kLanes<A> == 0 && rows == kTileRows;
-      if (direct) product = reinterpret_cast<A*>(args.output + first * columns), stride = columns;
-      Multiply<false, A>({tile.moments, tiles.stride(), 1}, weights, rows, depth, columns, product,
-                         stride);
-      for (int row = 0; row < rows; ++row) {
-        const int64_t count = tile.counts[row];
-        if (count == 0) std::fill_n(product + row * stride, stride, A{0});
-        if (!direct || args.normalize) {
-          StoreRow(product + row * stride, columns, args.normalize ? count : 1,
-                   args.output + (first + row) * columns);
-        }
-        args.counts[first + row] = SaturatedCount(count);
-      }
+      StoreConvolution(tiles, tile, rows, weights, columns, args.normalize, products[worker],
+                       args.output + first * columns);
+      std::transform(tile.counts, tile.counts + rows, args.counts + first, SaturatedCount);
     });
   });
   return {};
 }
 
+// With a null `output`, this is the weights' gradient alone.
 template <typename T>
-Status WeightGrad(const Cpu& cpu, const FlexConvWeightGradArgs<T>& args) {
+Status WithWeightGrad(const Cpu& cpu, const FlexConvWithWeightGradArgs<T>& all) {
   using A = Accumulator<T>;
+  const FlexConvWeightGradArgs<T>& args = all.weight_grad;
   const Terms<T>& terms = args.terms;
   FLEXOPS_RETURN_IF_ERROR(CheckLists(cpu, terms.lists));
   const int64_t total_rows = terms.lists.total_rows(), columns = args.out_channels;
-  if (terms.channels == 0 || columns == 0) return {};
-  const int64_t depth = (terms.dims + 1) * terms.channels, padded = RoundUp(columns, kPanel<A>);
-  const int64_t part_size = RoundUp(depth, kBlockRows) * padded;
+  if (terms.channels == 0 || columns == 0) {
+    if (all.output) std::fill_n(all.output, total_rows * columns, T{});
+    return {};
+  }
+  const int64_t depth = (terms.dims + 1) * terms.channels;
+  const PartialSums<A> grad(cpu, total_rows, depth, columns);
+  const MomentTiles<T> tiles(cpu, terms, terms.dims + 1, grad.parts());
+  const auto panels = cpu.AllocatePerWorker<A>(grad.parts(), kTileRows * grad.stride());
+  const A* const weights =
+      all.output ? PackFilter(cpu, terms, all.theta, all.bias, columns) : nullptr;
 
-  // The parts depend on the shapes alone, so the sum's order is the same on any thread count.
-  constexpr int64_t kMaxParts = 128, kMinPartRows = 512, kMaxPartialValues = 1 << 24;
-  const int64_t most_parts = std::clamp<int64_t>(kMaxPartialValues / part_size, 1, kMaxParts);
-  const int64_t part_rows =
-      RoundUp(std::max(kMinPartRows, CeilDiv(total_rows, most_parts)), kTileRows);
-  const int64_t parts = std::max<int64_t>(CeilDiv(total_rows, part_rows), 1);
-  A* const partials = cpu.Allocate<A>(parts, part_size);
-  const MomentTiles<T> tiles(cpu, terms, terms.dims + 1, parts);
-  const auto panels = cpu.AllocatePerWorker<A>(parts, kTileRows * padded);
-
-  cpu.ParallelFor(parts, [&](int64_t part, int worker) {
-    A* const partial = partials + part * part_size;
-    std::fill_n(partial, part_size, A{0});
-    const int64_t begin = part * part_rows, end = std::min(total_rows, begin + part_rows);
+  const auto add = [&](int64_t begin, int64_t end, int worker, A* sums) {
     tiles.ForEach(begin, end, worker, [&](int64_t first, int rows, const auto& tile) {
       for (int row = 0; row < rows; ++row) {
         PackPanelRow(args.output_grad + (first + row) * columns, tile.counts[row] ? columns : 0,
                      columns, row, rows, panels[worker]);
       }
       Multiply<true, A>({tile.moments, 1, tiles.stride()}, panels[worker], depth, rows, columns,
-                        partial, padded);
+                        sums, grad.stride());
+      if (!all.output) return;
+      StoreConvolution(tiles, tile, rows, weights, columns, false, panels[worker],
+                       all.output + first * columns);
     });
-  });
-
-  const int64_t grain = 1 + (1 << 17) / (parts * padded);
-  cpu.ParallelRanges(depth, grain, [&](int64_t begin, int64_t end, int) {
-    for (int64_t part = 1; part < parts; ++part) {
-      AddTo(partials + part * part_size + begin * padded, (end - begin) * padded,
-            partials + begin * padded);
-    }
-    for (int64_t i = begin; i < end; ++i) {
-      StoreRow(partials + i * padded, columns, 1,
-               StackedRow(terms, args.theta_grad, args.bias_grad, i, columns));
-    }
+  };
+  grad.Sum(cpu, add, [&](int64_t i, const A* sums) {
+    StoreRow(sums, columns, 1, StackedRow(terms, args.theta_grad, args.bias_grad, i, columns));
   });
   return {};
+}
+
+template <typename T>
+Status WeightGrad(const Cpu& cpu, const FlexConvWeightGradArgs<T>& args) {
+  return WithWeightGrad<T>(cpu, {args, nullptr, nullptr, nullptr});
 }
 
 template <typename T, typename A>
@@ -179,5 +160,6 @@ FLEXOPS_SIMD_END
 namespace flexops {
 FLEXOPS_DEFINE_FEATURE_FUNCTORS(FlexConv, ThisCpu, HWY_NAMESPACE::Forward)
 FLEXOPS_DEFINE_FEATURE_FUNCTORS(FlexConvWeightGrad, ThisCpu, HWY_NAMESPACE::WeightGrad)
+FLEXOPS_DEFINE_FEATURE_FUNCTORS(FlexConvWithWeightGrad, ThisCpu, HWY_NAMESPACE::WithWeightGrad)
 FLEXOPS_DEFINE_FEATURE_FUNCTORS(FlexConvOffsetGrad, ThisCpu, HWY_NAMESPACE::OffsetGrad)
 }  // namespace flexops

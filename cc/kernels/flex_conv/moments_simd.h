@@ -2,13 +2,18 @@
 #ifndef CC_KERNELS_FLEX_CONV_MOMENTS_SIMD_H_
 #define CC_KERNELS_FLEX_CONV_MOMENTS_SIMD_H_
 
+#include "cc/kernels/common/matmul_parts_simd.h"
 #include "cc/kernels/common/matmul_simd.h"
 #include "cc/kernels/common/simd.h"
 #include "cc/kernels/flex_conv/flex_conv.h"
 
 FLEXOPS_SIMD_BEGIN
 
-constexpr int kTileRows = 8 * kBlockRows;
+// Whole tiles, and enough of them to outweigh handing out the task.
+template <typename T>
+int64_t TileRowsPerTask(const Terms<T>& terms) {
+  return RoundUp(RowsPerTask(terms.lists, terms.channels), kTileRows);
+}
 
 template <typename T>
 class MomentTiles {
