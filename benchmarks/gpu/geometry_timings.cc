@@ -3,6 +3,7 @@
 #include "cc/kernels/interpolate/interpolate.h"
 #include "cc/kernels/knn/knn.h"
 #include "cc/kernels/normals/normals.h"
+#include "cc/kernels/relief/relief.h"
 #include "cc/kernels/sample/sample.h"
 #include "cc/kernels/voxel/voxel.h"
 
@@ -61,7 +62,17 @@ void TimeAll(Bench& bench, int64_t size) {
   bench.Time("Normals k=16, with their search", [&](const Gpu& gpu) {
     Require(Normals<Gpu, float>()(gpu, {search(gpu, kNeighbors), points, output}));
   });
-  Lists lists;
+  Lists lists = {"neighbors",       1,     size,       size,   indices,
+                 size * kNeighbors, false, kNeighbors, nullptr};
+  bench.Time("The shapes of those neighbourhoods", [&](const Gpu& gpu) {
+    Require(LocalShapes<Gpu, float>()(gpu, {lists, points, output}));
+  });
+  const double* const wide = bench.Upload(Uniform<double>(size * 3));
+  bench.Time("The labeller's 35 features", [&](const Gpu& gpu) {
+    const Lists cells = {"cells", 1, size, size, indices, size, false, 1, nullptr};
+    Require(ReliefFeatures<Gpu, float>()(
+        gpu, {cells, 18, 9, 8, wide, wide, features, features, features, features, output}));
+  });
   bench.Time("Weighted sum k=3, with its search", [&](const Gpu& gpu) {
     lists = search(gpu, 3);
     Require(WeightedSum<Gpu, float>()(gpu,

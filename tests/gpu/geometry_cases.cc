@@ -1,4 +1,4 @@
-// Sampling, voxels, weighted sums and normals.
+// Sampling, voxels, weighted sums, normals and relief features.
 #include "tests/gpu/geometry_trial.h"
 
 namespace flexops {
@@ -91,6 +91,12 @@ void PlaneFits() {
   CheckNormals<float>({2, 60, 50, 16}, 0);
   CheckNormals<double>({1, 60, 200, 12}, 6277500, /*holes=*/true);
   CheckNormals<float>({1, 10, 50, 2}, 0);
+  CheckNormals<float>({2, 50, 50, 16}, 0, /*holes=*/true);
+}
+
+void Relief() {
+  CheckRelief(70, 20, 18, 9, 8);
+  CheckRelief(5, 0, 1, 2, 0);
 }
 
 const Cases cases({
@@ -103,6 +109,7 @@ const Cases cases({
     {"voxel_means", Means},
     {"weighted_sums", Weighted},
     {"normals", PlaneFits},
+    {"relief_features", Relief},
 });
 
 }  // namespace

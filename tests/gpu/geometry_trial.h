@@ -1,9 +1,10 @@
-// Compares the samplers, voxels, weighted sums and normals on both devices.
+// Compares the samplers, voxels, weighted sums, normals and relief features on both devices.
 #ifndef TESTS_GPU_GEOMETRY_TRIAL_H_
 #define TESTS_GPU_GEOMETRY_TRIAL_H_
 
 #include "cc/kernels/interpolate/interpolate.h"
 #include "cc/kernels/normals/normals.h"
+#include "cc/kernels/relief/relief.h"
 #include "cc/kernels/sample/sample.h"
 #include "cc/kernels/voxel/voxel.h"
 #include "tests/gpu/list_trial.h"
@@ -127,6 +128,35 @@ void CheckNormals(GraphSizes sizes, double origin, bool holes = false) {
   const auto normals = trial.Output<T, float>("normals", graph.total_rows() * 3, 1);
   trial.Compare([&](const auto& device) {
     return Call<Normals, T>(device, NormalsArgs<T>{graph[device], points[device], normals[device]});
+  });
+  if constexpr (std::is_same_v<T, float>) {
+    if (sizes.rows != sizes.sources) return;
+    const auto shapes = trial.Output<T>("shapes", graph.total_rows() * kShapeChannels, 8);
+    trial.Compare([&](const auto& device) {
+      return Call<LocalShapes, T>(
+          device, LocalShapesArgs<T>{graph[device], points[device], shapes[device]});
+    });
+  }
+}
+
+inline void CheckRelief(int64_t points, int64_t cells, int64_t estimates, int64_t cell_channels,
+                        int64_t own_channels) {
+  Trial trial;
+  const Graph graph = RandomGraph(trial, {1, points, cells, 1});
+  const auto positions = trial.Input(Rows<double>(graph, points, 3, /*holes=*/true));
+  const auto anchors = trial.Input(Rows<double>(graph, cells, 3));
+  const auto gradients = trial.Input(Rows<float>(graph, cells, 2));
+  const auto heights = trial.Input(Rows<float>(graph, cells, estimates, /*holes=*/true));
+  const auto shared = trial.Input(Rows<float>(graph, cells, cell_channels));
+  const auto own = trial.Input(Rows<float>(graph, own_channels, points));
+  const auto features =
+      trial.Output<float>("features", points * (estimates + cell_channels + own_channels), 8);
+  trial.Compare([&](const auto& device) {
+    return Call<ReliefFeatures, float>(
+        device,
+        ReliefFeaturesArgs<float>{graph[device], estimates, cell_channels, own_channels,
+                                  positions[device], anchors[device], gradients[device],
+                                  heights[device], shared[device], own[device], features[device]});
   });
 }
 

@@ -94,7 +94,8 @@ def test_kernels_do_not_allocate_copy_or_wait(source):
         "InsertPoint<float>",
         "WeightedReducer<float>",
         "MeanReducer<float>",
-        "FitPlane<float>",
+        "NormalsArgs<float>",
+        "LocalShapesArgs<float>",
         "BlendPixel<float,",
     ],
 )

@@ -6,11 +6,14 @@ what rays over those points reach.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from tf_flexops._library import raw_ops
 from tf_flexops.models._rays import NEIGHBORS, Rays, cast_rays
+from tf_flexops.ops._gradients import Gradients, Op, gradient_of
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.search import knn
 from tf_flexops.ops.voxels import voxel_downsample
@@ -24,7 +27,7 @@ _HEIGHTS = 2 + len(_PLANE_CELLS) + 3 * _READINGS
 CHANNELS = _HEIGHTS + 2 * _READINGS + 1
 # The channel with the best single guess at the height above the ground.
 GROUND_CHANNEL = 2 + _PLANE_CELLS.index(8.0)
-_FINEST_HEIGHT, _GREATEST_HEIGHT = 0.15, 100.0
+_FINEST_HEIGHT = 0.15  # as in cc/kernels/relief/relief.h
 
 
 class Relief(NamedTuple):
@@ -38,20 +41,24 @@ class Relief(NamedTuple):
     table: tf.Tensor
     cells: tf.Tensor
 
-    def features(self, positions: tf.Tensor) -> tf.Tensor:
-        """`[N, CHANNELS]`, each of the order of 1."""
-        offsets = tf.cast(positions - group(self.anchors, self.cells), tf.float32)
-        gradient, heights, shared = (
-            group(part, self.cells) for part in tf.split(self.table, [2, _HEIGHTS, -1], 1)
+    def features(self, positions: tf.Tensor, own: Sequence[tf.Tensor]) -> tf.Tensor:
+        """`CHANNELS` features of the order of 1 for each point, followed by the columns `own`."""
+        parts = tf.split(self.table, [2, _HEIGHTS, CHANNELS - _HEIGHTS], 1)
+        return raw_ops.flexops_relief_features(
+            positions, self.cells, self.anchors, *parts, tf.stack(own)
         )
-        heights += _above(offsets, gradient)[:, tf.newaxis]
-        return tf.concat([compress(heights), shared], 1)
 
 
-def compress(heights: tf.Tensor) -> tf.Tensor:
-    """Keeps centimetres visible near the ground, where most classes meet."""
-    size = tf.minimum(tf.abs(heights), _GREATEST_HEIGHT)
-    return tf.sign(heights) * tf.math.log(1 + size / _FINEST_HEIGHT) / 2
+@gradient_of("Flexops>ReliefFeatures")
+def _features_gradient(op: Op) -> Gradients:
+    """The ground is measured and not learnt, so only the points' own features have a gradient."""
+    columns = tf.transpose(op.upstream.features)
+    return {"own_features": columns[tf.shape(columns)[0] - tf.shape(op.inputs.own_features)[0] :]}
+
+
+def feature_of_height(metres: float) -> float:
+    """What `Relief.features` makes of a height of a few metres above the ground."""
+    return math.log1p(metres / _FINEST_HEIGHT) / 2
 
 
 def measure_relief(positions: tf.Tensor, trusted: tf.Tensor) -> Relief:

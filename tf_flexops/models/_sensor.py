@@ -27,8 +27,8 @@ def quantiles(attributes: tf.Tensor, counted: tf.Tensor) -> tf.Tensor:
     """`[A, Q]` values of the `counted` points, least to greatest; NaN for an empty column."""
     rows = [tf.zeros((0, _QUANTILES))]
     for column in tf.unstack(attributes, axis=1):
-        values = tf.boolean_mask(column, counted & tf.math.is_finite(column))
-        size = tf.size(values, tf.int64)
+        usable = tf.where(counted & tf.math.is_finite(column))
+        size = tf.size(usable, tf.int64)
         # Steps of the golden ratio cannot fall in with a scanner's own period.
         turns = tf.range(tf.minimum(size, _SAMPLE), dtype=tf.int64)
         spread = tf.cast(turns, tf.float64) * ((math.sqrt(5) - 1) / 2)
@@ -36,7 +36,8 @@ def quantiles(attributes: tf.Tensor, counted: tf.Tensor) -> tf.Tensor:
         picks = tf.where(
             size > _SAMPLE, tf.cast(spread * tf.cast(size, tf.float64), tf.int64), turns
         )
-        sample = tf.concat([tf.sort(tf.gather(values, picks)), [math.nan]], 0)
+        values = tf.gather_nd(column, tf.gather(usable, picks))
+        sample = tf.concat([tf.sort(values), [math.nan]], 0)
         last = tf.maximum(tf.size(picks, tf.int64) - 1, 0)
         places = tf.range(_QUANTILES, dtype=tf.int64) * last // (_QUANTILES - 1)
         rows.append(tf.gather(sample, places)[tf.newaxis])
@@ -45,7 +46,7 @@ def quantiles(attributes: tf.Tensor, counted: tf.Tensor) -> tf.Tensor:
 
 def sensor_features(
     names: Sequence[str], attributes: tf.Tensor, spread: tf.Tensor, standardized: tf.Tensor
-) -> tf.Tensor:
+) -> list[tf.Tensor]:
     """The channels of `channel_names`, given the scan's `quantiles` as `spread`."""
     channels, returns = [], {}
     for index, name in enumerate(map(str.lower, names)):
@@ -67,4 +68,4 @@ def sensor_features(
         channels += [tf.where(known, value, 0), tf.cast(known, tf.float32)]
     if _has_returns(names):
         channels.append(tf.cast(returns[RETURNS[0]] < returns[RETURNS[1]], tf.float32))
-    return tf.stack(channels, 1) if channels else attributes
+    return channels

@@ -1,6 +1,7 @@
 """All that a labeller takes from a whole scan, before it labels any part of it."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -25,11 +26,9 @@ class Survey(NamedTuple):
         relief = self.relief._replace(cells=tf.gather(self.relief.cells, rows))
         return Survey(relief, tf.gather(self.stray, rows), self.quantiles)
 
-    def features(self, positions: tf.Tensor) -> tf.Tensor:
-        """`[N, CHANNELS]`, and 0 for a point with no usable position."""
-        heights = self.relief.features(_usable(positions))
-        heights = tf.where(tf.math.is_nan(heights), 0.0, heights)
-        return tf.concat([heights, tf.cast(self.stray, tf.float32)[:, tf.newaxis]], 1)
+    def features(self, positions: tf.Tensor, sensor: Sequence[tf.Tensor]) -> tf.Tensor:
+        """`CHANNELS` features, 0 for a point with no usable position, and then the `sensor`'s."""
+        return self.relief.features(_usable(positions), [tf.cast(self.stray, tf.float32), *sensor])
 
 
 def survey_scan(positions: tf.Tensor, attributes: tf.Tensor | None) -> Survey:

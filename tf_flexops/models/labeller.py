@@ -144,7 +144,7 @@ class LidarLabeller(FlexopsLayer, OneScanModel):
             if spread is None:
                 spread = _sensor.quantiles(attributes, is_real(positions)[:, 0] & ~terrain.stray)
             sensor = _sensor.sensor_features(self.attributes, attributes, spread, scaled)
-            return tf.concat([terrain.features(self._in_cells(positions)), sensor], 1)
+            return terrain.features(self._in_cells(positions), sensor)
         # The logarithm keeps centimetres visible near the ground, where most classes meet.
         heights = tf.math.log1p(terrain.heights(positions) * (2 / self.cell_size))
         return tf.concat([heights, attributes], 1)

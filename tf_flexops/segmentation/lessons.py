@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from tf_flexops.models import _relief
 from tf_flexops.models._sensor import RETURNS
@@ -37,7 +36,7 @@ def scene_source(
     def lies_below(code: int, metres: float) -> bool:
         own = heights[labels == targets.label([code])]
         return bool(
-            code in classes and len(own) and np.median(own) < _relief.compress(tf.constant(metres))
+            code in classes and len(own) and np.median(own) < _relief.feature_of_height(metres)
         )
 
     if not lies_below(GROUND, _AT_MOST_FOR_GROUND) or lies_below(BUILDING, _AT_LEAST_FOR_BUILDINGS):

@@ -5,6 +5,7 @@ package(default_visibility = ["//visibility:public"])
 kernel(
     name = "normals",
     hdrs = [
+        "jacobi.h",
         "normals.h",
         "plane_fit.h",
     ],

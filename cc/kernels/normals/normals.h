@@ -1,4 +1,4 @@
-// Surface normals of 3-D points.
+// Surface normals of 3-D points, and the shapes of their neighbourhoods.
 #ifndef CC_KERNELS_NORMALS_NORMALS_H_
 #define CC_KERNELS_NORMALS_NORMALS_H_
 
@@ -16,6 +16,23 @@ struct NormalsArgs {
   T* normals;       // [batch, neighbors.rows, 3]
 };
 FLEXOPS_DECLARE_FUNCTOR(Normals);
+
+constexpr int kShapeChannels = 7;
+
+// How flat, level and full the list around each point is. Trained weights depend on these channels,
+// which are of the order of 1 for lists within a radius of 1. With the list's normal n, its
+// standard deviations s along a direction, and the offset m from the point to the list's mean, they
+// are
+//   log(s(n) + 0.005) + 3.5,   2 |n.z| - 1,   5 s(z),   5 sqrt(s(x)² + s(y)²) - 2,
+//   8 m.z,   8 |m · n|,   2 (the share of slots that name a point) - 1.
+// A list with a point that is not finite counts as empty, and an empty one has s = m = 0.
+template <typename T>
+struct LocalShapesArgs {
+  Lists neighbors;  // dense, with a row for each source
+  const T* points;  // [batch, neighbors.rows, 3]
+  T* shapes;        // [batch, neighbors.rows, kShapeChannels]
+};
+FLEXOPS_DECLARE_FUNCTOR(LocalShapes);
 
 }  // namespace flexops
 

@@ -4,13 +4,23 @@
 namespace flexops {
 namespace {
 
-template <typename T>
-Status FitPlanes(const Gpu& gpu, const NormalsArgs<T>& args) {
-  return ForEach(gpu, args.neighbors.total_rows(), FitPlane<T>{args});
+template <typename Args>
+struct FitOne {
+  FLEXOPS_DEVICE void operator()(int64_t row) const {
+    FitPlanes<1>(args, row / args.neighbors.rows, row, 1);
+  }
+
+  Args args;
+};
+
+template <typename Args>
+Status FitAll(const Gpu& gpu, const Args& args) {
+  return ForEach(gpu, args.neighbors.total_rows(), FitOne<Args>{args});
 }
 
 }  // namespace
 
-FLEXOPS_DEFINE_POSITION_FUNCTORS(Normals, Gpu, FitPlanes)
+FLEXOPS_DEFINE_POSITION_FUNCTORS(Normals, Gpu, FitAll)
+FLEXOPS_DEFINE_FUNCTOR(LocalShapes, Gpu, float, FitAll)
 
 }  // namespace flexops

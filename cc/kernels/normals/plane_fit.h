@@ -1,114 +1,113 @@
-// One list's normal, in double, for both devices.
+// Fits a plane to each list's points, in double, for both devices.
 #ifndef CC_KERNELS_NORMALS_PLANE_FIT_H_
 #define CC_KERNELS_NORMALS_PLANE_FIT_H_
 
 #include <cmath>
 
+#include "cc/kernels/normals/jacobi.h"
 #include "cc/kernels/normals/normals.h"
 
 namespace flexops {
 
-struct Vector3 {
-  double x, y, z;
-};
-
-// Jacobi's method. Unlike the closed form, it stays accurate where eigenvalues nearly coincide.
-class SymmetricMatrix3 {
- public:
-  FLEXOPS_HOST_DEVICE void AddOuterProduct(Vector3 v, double weight) {
-    xx_ += weight * v.x * v.x, yy_ += weight * v.y * v.y, zz_ += weight * v.z * v.z;
-    xy_ += weight * v.x * v.y, xz_ += weight * v.x * v.z, yz_ += weight * v.y * v.z;
-  }
-
-  FLEXOPS_HOST_DEVICE double Trace() const { return xx_ + yy_ + zz_; }
-
-  // Ties go to z, then y.
-  FLEXOPS_HOST_DEVICE Vector3 LeastEigenvector(double negligible) {
-    constexpr int kMaxSweeps = 12;
-    Vector3 x = {1, 0, 0}, y = {0, 1, 0}, z = {0, 0, 1};
-    negligible *= Trace();
-    for (int sweep = 0; sweep < kMaxSweeps; ++sweep) {
-      if (std::abs(xy_) + std::abs(xz_) + std::abs(yz_) <= negligible) break;
-      Rotate(xx_, yy_, xy_, xz_, yz_, x, y);
-      Rotate(xx_, zz_, xz_, xy_, yz_, x, z);
-      Rotate(yy_, zz_, yz_, xy_, xz_, y, z);
-    }
-    return zz_ <= yy_ && zz_ <= xx_ ? z : yy_ <= xx_ ? y : x;
-  }
-
- private:
-  // Turns the axes p and q so that their product `pq` becomes 0; r is the third axis.
-  static FLEXOPS_HOST_DEVICE void Rotate(double& pp, double& qq, double& pq, double& pr, double& qr,
-                                         Vector3& p, Vector3& q) {
-    const double gap = (qq - pp) / 2, radius = std::sqrt(gap * gap + pq * pq);
-    if (radius == 0) return;
-    const double tangent = pq / (gap + std::copysign(radius, gap));
-    const double cosine = 1 / std::sqrt(1 + tangent * tangent), sine = tangent * cosine;
-    const auto turn = [&](double& a, double& b) {
-      const double turned = cosine * a - sine * b;
-      b = sine * a + cosine * b;
-      a = turned;
-    };
-    pp -= tangent * pq, qq += tangent * pq, pq = 0;
-    turn(pr, qr), turn(p.x, q.x), turn(p.y, q.y), turn(p.z, q.z);
-  }
-
-  double xx_ = 0, yy_ = 0, zz_ = 0, xy_ = 0, xz_ = 0, yz_ = 0;
+// Sums over a list's points, all 0 if one is not finite. Offsets are from the first point, so that
+// nothing cancels far from the origin. They are halved, so that they cannot overflow, and in
+// float64 also divided by the longest.
+struct Spread {
+  double count = 0;
+  Vector3 first = {}, sum = {};
+  SymmetricMatrix3 scatter;  // about the mean
 };
 
 template <typename T>
-struct FitPlane {
-  // Calls use(offset) for each of a row's points. Offsets are from the first, so that nothing
-  // cancels far from the origin, and halved, so that they cannot overflow.
-  template <typename Use>
-  FLEXOPS_HOST_DEVICE void ForEachOffset(int64_t row, Use use) const {
-    const Lists& lists = args.neighbors;
-    const T *const cloud = args.points + row / lists.rows * lists.sources * 3, *first = nullptr;
-    for (int64_t entry = row * lists.width; entry < (row + 1) * lists.width; ++entry) {
-      const int64_t source = lists.indices[entry];
-      if (source < 0 || source >= lists.sources) continue;
-      const T* const point = cloud + source * 3;
-      if (first == nullptr) first = point;
-      use(Vector3{0.5 * point[0] - 0.5 * first[0], 0.5 * point[1] - 0.5 * first[1],
-                  0.5 * point[2] - 0.5 * first[2]});
-    }
-  }
+FLEXOPS_FIT_INLINE Spread SpreadOf(const Lists& lists, const T* cloud, int64_t row) {
+  const int32_t *list = lists.indices + row * lists.width, *const end = list + lists.width;
+  const auto point = [cloud](int64_t source) {
+    return Vector3{cloud[source * 3], cloud[source * 3 + 1], cloud[source * 3 + 2]};
+  };
+  const auto is_source = [&](int32_t index) { return index >= 0 && index < lists.sources; };
+  while (list < end && !is_source(*list)) ++list;
+  if (list == end) return {};
+  const Vector3 first = point(*list);
+  const auto offset = [&](int64_t source) {
+    const Vector3 p = point(source);
+    return Vector3{0.5 * p.x - 0.5 * first.x, 0.5 * p.y - 0.5 * first.y, 0.5 * p.z - 0.5 * first.z};
+  };
 
-  FLEXOPS_HOST_DEVICE Vector3 Normal(int64_t row) const {
-    // Squares of float64 offsets could leave its range; those of float32 cannot.
-    double extent = 0;
-    if constexpr (sizeof(T) == 8) {
-      ForEachOffset(row, [&](Vector3 v) {
-        const double length = (std::abs(v.x) / 4 + std::abs(v.y) / 4) + std::abs(v.z) / 4;
-        extent = length > extent ? length : extent;
-      });
-    }
-    const double scale = extent > 1e-300 ? 1 / (extent < 1e300 ? extent : 1e300) : 1;
-    SymmetricMatrix3 scatter;
-    Vector3 sum = {};
-    double count = 0;
-    ForEachOffset(row, [&](Vector3 v) {
-      v = {v.x * scale, v.y * scale, v.z * scale};
-      scatter.AddOuterProduct(v, 1);
-      sum = {sum.x + v.x, sum.y + v.y, sum.z + v.z};
-      ++count;
-    });
-    if (count < 3 || !(scatter.Trace() < kInfinity<double>)) return {};
-    scatter.AddOuterProduct(sum, -1 / count);
-    return scatter.LeastEigenvector(sizeof(T) == 8 ? 1e-17 : 1e-12);
+  // Squares of float64 offsets could leave its range; those of float32 cannot.
+  double extent = 0;
+  for (const int32_t* entry = list; sizeof(T) == 8 && entry < end; ++entry) {
+    if (!is_source(*entry)) continue;
+    const Vector3 v = offset(*entry);
+    const double length = (std::abs(v.x) / 4 + std::abs(v.y) / 4) + std::abs(v.z) / 4;
+    extent = length > extent ? length : extent;
   }
+  const double scale = extent > 1e-300 ? 1 / (extent < 1e300 ? extent : 1e300) : 1;
 
-  FLEXOPS_HOST_DEVICE void operator()(int64_t row) const {
-    const Vector3 normal = Normal(row);
-    const T x = normal.x, y = normal.y, z = normal.z;
-    const bool flip = z != 0 ? z < 0 : y != 0 ? y < 0 : x < 0;
-    T* const result = args.normals + row * 3;
-    // Unlike negation, subtraction leaves no -0.
-    result[0] = flip ? 0 - x : x, result[1] = flip ? 0 - y : y, result[2] = flip ? 0 - z : z;
+  SymmetricMatrix3 scatter;
+  Vector3 sum = {};
+  int64_t count = 0;
+  for (; list < end; ++list) {
+    if (!is_source(*list)) continue;
+    Vector3 v = offset(*list);
+    v = {v.x * scale, v.y * scale, v.z * scale};
+    scatter.AddOuterProduct(v, 1);
+    sum = {sum.x + v.x, sum.y + v.y, sum.z + v.z};
+    ++count;
   }
+  if (!(scatter.Trace() < kInfinity<double>)) return {};
+  scatter.AddOuterProduct(sum, -1.0 / count);
+  return {static_cast<double>(count), first, sum, scatter};
+}
 
-  NormalsArgs<T> args;
-};
+template <typename T>
+FLEXOPS_FIT_INLINE void Store(const NormalsArgs<T>& args, int64_t row, const Spread&,
+                              const Eigenpair& least) {
+  const T x = least.vector.x, y = least.vector.y, z = least.vector.z;
+  const bool flip = z != 0 ? z < 0 : y != 0 ? y < 0 : x < 0;
+  T* const normal = args.normals + row * 3;
+  // Unlike negation, these sums leave no -0.
+  normal[0] = flip ? 0 - x : 0 + x, normal[1] = flip ? 0 - y : 0 + y;
+  normal[2] = flip ? 0 - z : 0 + z;
+}
+
+FLEXOPS_FIT_INLINE void Store(const LocalShapesArgs<float>& args, int64_t row, const Spread& spread,
+                              const Eigenpair& least) {
+  const bool has_points = spread.count > 0;
+  const double share = has_points ? 2 / spread.count : 0;  // the offsets were halved
+  const auto deviation = [share](double scatter) {
+    return std::sqrt(static_cast<float>(scatter > 0 ? 2 * share * scatter : 0));
+  };
+  const float* const own = args.points + row * 3;
+  const Vector3 mean = {spread.first.x - own[0] + share * spread.sum.x,
+                        spread.first.y - own[1] + share * spread.sum.y,
+                        spread.first.z - own[2] + share * spread.sum.z};
+  const Vector3 normal = least.vector;
+  const double off_plane = mean.x * normal.x + mean.y * normal.y + mean.z * normal.z;
+  float* const shape = args.shapes + row * kShapeChannels;
+  shape[0] = std::log(deviation(least.value) + 0.005f) + 3.5f;
+  shape[1] = 2 * std::abs(normal.z) - 1;
+  shape[2] = 5 * deviation(spread.scatter.zz);
+  shape[3] = 5 * deviation(spread.scatter.xx + spread.scatter.yy) - 2;
+  shape[4] = has_points ? 8 * mean.z : 0;
+  shape[5] = has_points ? 8 * std::abs(off_plane) : 0;
+  shape[6] = has_points ? 2 * spread.count / args.neighbors.width - 1 : -1;
+}
+
+// Fits and stores `rows` of one cloud's rows, at most kCount.
+template <int kCount, template <typename> typename Args, typename T>
+FLEXOPS_FIT_INLINE void FitPlanes(const Args<T>& args, int64_t cloud, int64_t first, int rows) {
+  const Lists& lists = args.neighbors;
+  Spread spreads[kCount];
+  Jacobi<kCount> jacobi;
+  for (int i = 0; i < kCount; ++i) {
+    if (i < rows) spreads[i] = SpreadOf(lists, args.points + cloud * lists.sources * 3, first + i);
+    jacobi.Set(i, spreads[i].scatter, sizeof(T) == 8 ? 1e-17 : 1e-12);
+  }
+  jacobi.Solve();
+  for (int i = 0; i < rows; ++i) {
+    Store(args, first + i, spreads[i], spreads[i].count < 3 ? Eigenpair{} : jacobi.Least(i));
+  }
+}
 
 }  // namespace flexops
 
