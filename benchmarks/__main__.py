@@ -1,9 +1,9 @@
 """Prints the tables of docs/benchmarks.md."""
 
 import argparse
-import dataclasses
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -13,54 +13,82 @@ import tensorflow as tf
 
 import tf_flexops as fx
 from benchmarks import (
+    contests,
     geometry,
-    harness,
     models,
     neighborhoods,
+    pairs,
     radius,
     resize,
     scaling,
     search,
     tensors,
+    timing,
+    workers,
 )
+from benchmarks.tables import Table
 
 
-def all_cases() -> list[harness.Case]:
-    families = search, radius, neighborhoods, geometry, resize, tensors, models
-    cases = [case for family in families for case in family.CASES]
-    if fx.simd_level() != "avx512":
-        return cases
-    return cases + [
-        dataclasses.replace(
-            case, name=f"{case.name}, AVX2 forced", environment={"FLEXOPS_SIMD": "avx2"}
-        )
-        for case in cases
-        if case.also_avx2
+def families(checkouts: Sequence[Path]) -> dict[str, list[Table]]:
+    return {
+        "models": models.tables(models.MODELS, checkouts),
+        "command": models.tables(models.COMMAND, checkouts),
+        "search": [contests.table(search.CASES)],
+        "radius": [contests.table(radius.CASES)],
+        "convolution": [neighborhoods.CONVOLUTION],
+        "pooling": [neighborhoods.POOLING],
+        "ragged": [pairs.RAGGED],
+        "geometry": [contests.table(geometry.CASES)],
+        "hardware": [pairs.HARDWARE],
+        "awkward": [pairs.AWKWARD],
+        "growth": [scaling.GROWTH],
+        "tensors": [contests.table(resize.CASES + tensors.CASES, floors=True)],
+    }
+
+
+def chosen(words: Sequence[str], everything: dict[str, list[Table]]) -> list[Table]:
+    patterns = [word for word in words if word not in everything]
+    tables = [
+        table if name in words or not words else table.matching(patterns)
+        for name, family in everything.items()
+        for table in family
     ]
+    return [table for table in tables if table.rows]
+
+
+def _checkout(text: str) -> Path:
+    if not any(Path(text).glob("tf_flexops/*.so")):
+        raise argparse.ArgumentTypeError(f"{text} is not a checkout in which `make build` has run")
+    return Path(text).resolve()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "pattern", nargs="?", default="", help='runs only the rows that match, or "scaling"'
+        "words",
+        nargs="*",
+        metavar="FAMILY|PATTERN",
+        help=f"runs only these families ({', '.join(families([workers.CHECKOUT]))}), and the rows "
+        "whose names match these regular expressions",
     )
-    pattern = re.compile(parser.parse_args().pattern, re.IGNORECASE)
+    parser.add_argument(
+        "--beside",
+        type=_checkout,
+        metavar="CHECKOUT",
+        help="also times the models and the command of another checkout, and compares the two",
+    )
+    arguments = parser.parse_args()
+    checkouts = [workers.CHECKOUT, *filter(None, [arguments.beside])]
+    if not (tables := chosen(arguments.words, families(checkouts))):
+        parser.error(f"no family or row matches {' or '.join(arguments.words)}")
 
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    print(f"{cpu}, {search.CORES} cores, {fx.simd_level()}, TensorFlow {tf.__version__}\n")
-    print(harness.HEADER)
-    for case in all_cases():
-        if pattern.search(case.name):
-            try:
-                print(harness.measure(case), flush=True)
-            except FileNotFoundError as error:
-                print(f"| {case.name} | skipped: no {error.filename} |")
-    print(f"\n{scaling.HEADER}")
-    try:
-        for row in scaling.rows(pattern):
-            print(row, flush=True)
-    except FileNotFoundError as error:
-        print(f"| The real scans | skipped: no {error.filename} |")
+    print(f"{cpu}, {timing.CORES} cores, {fx.simd_level()}, TensorFlow {tf.__version__}")
+    for table in tables:
+        print()
+        for line in table.lines():
+            print(line, flush=True)
+        workers.stop_all()  # which frees the memory that they have kept
 
 
 if __name__ == "__main__":

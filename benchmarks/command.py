@@ -6,43 +6,24 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import laspy
 import numpy as np
 
-COMMAND = [sys.executable, str(Path(__file__).parents[1] / "flexops_command.py")]
+from benchmarks.mosaics import write_mosaic
+from benchmarks.workers import CHECKOUT
+
+COMMAND = [sys.executable, str(CHECKOUT / "flexops_command.py")]
 
 
-def copies(
-    sources: list[laspy.LasData], places: Iterable[np.ndarray], first: int = 0
-) -> Iterator[laspy.PackedPointRecord]:
-    """The sources in turn, each moved to a place on a square grid."""
-    corners = [np.array([las.X.min(), las.Y.min()]) for las in sources]
-    pitch = max(max(np.ptp(las.X), np.ptp(las.Y)) for las in sources)
-    for index, place in enumerate(places, first):
-        records = sources[index % len(sources)].points.copy()
-        x, y = corners[0] - corners[index % len(sources)] + pitch * place
-        records.X, records.Y = records.X + x, records.Y + y
-        yield records
-
-
-def write_mosaic(tiles: list[Path], points: int, path: Path) -> int:
-    """Lays the tiles out in turn on a square grid, until there are about this many points."""
-    sources = [laspy.read(tile) for tile in tiles]
-    count = round(points / np.mean([len(las) for las in sources]))
-    columns = int(np.ceil(np.sqrt(count)))
-    with laspy.open(path, "w", header=sources[0].header) as writer:
-        for records in copies(sources, (np.array(divmod(i, columns)) for i in range(count))):
-            writer.write_points(records)
-        return writer.header.point_count
-
-
-def predict(model: Path, file: Path, out: Path, *options: str) -> tuple[float, float]:
+def predict(
+    model: Path | str, file: Path, out: Path, *options: str, checkout: Path = CHECKOUT
+) -> tuple[float, float]:
     """Returns the seconds and the peak GiB of the whole process."""
     start = time.perf_counter()
-    command = [*COMMAND, "predict", str(model), str(file), "--out", str(out), *options]
+    program = sys.executable, str(checkout / "flexops_command.py")
+    command = [*program, "predict", str(model), str(file), "--out", str(out), *options]
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     if status:
         sys.exit(f"{' '.join(command)} failed")

@@ -1,54 +1,108 @@
-"""The default segmenter: a million points in one pass, and a training step with and without XLA."""
+"""Whole networks and the whole command, in searches, and beside another checkout's."""
 
-import keras
-import numpy as np
-import tensorflow as tf
+import functools
+import math
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
 from pykdtree.kdtree import KDTree
 
-import tf_flexops as fx
-from benchmarks import clouds
-from benchmarks.harness import Case, Contest, Run, assert_close
+from benchmarks import clouds, command, mosaics, networks
+from benchmarks.tables import Table
+from benchmarks.timing import ROUNDS, Timer, median_seconds, timer
+from benchmarks.workers import worker
 
-CLASSES, CHANNELS = 6, 4
-
-
-def _segmenter() -> keras.Model:
-    keras.utils.set_random_seed(0)
-    model = fx.models.FlexSegmenter(CLASSES)
-    model.build([(None, None, 3), (None, None, CHANNELS)])
-    return model
+SCAN, FILE = 10**6, 5 * 10**6  # points
 
 
-def _forward() -> Contest:
-    points = clouds.uniform(10**6, 3)
-    inputs = [tf.constant(points[np.newaxis]), tf.constant(clouds.normal(1, 10**6, CHANNELS))]
-    model = tf.function(_segmenter())
+class Times(NamedTuple):
+    points: int
+    seconds: list[float]  # of each checkout
+    search: float | None = None
 
-    def check(logits: tf.Tensor, _neighbors: object) -> None:
-        """The peer is a yardstick that does other work, so there is nothing to compare."""
-        if logits.shape != (1, len(points), CLASSES) or not np.isfinite(logits).all():
-            raise AssertionError("the logits are not one finite row for each point")
+    def cells(self) -> list[str]:
+        ours = self.seconds[0]
+        cells = [f"{ours:.3f}", f"{self.points / ours:,.0f}"]
+        if self.search is None:
+            return [*cells, "", ""]
+        return [*cells, f"{self.search:.3f}", f"{ours / self.search:.2f}"]
 
-    peers = {"pykdtree's search alone": lambda: KDTree(points).query(points, 16)}
-    return Contest(lambda: model(inputs), peers, check)
-
-
-def _training_step() -> Contest:
-    positions = clouds.uniform(4, 4096, 3)
-    batch = [positions, clouds.normal(4, 4096, CHANNELS)], np.int32(positions[..., 2] * CLASSES)
-
-    def step(jit_compile: bool) -> Run:
-        model = _segmenter()
-        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        model.compile("adam", loss, jit_compile=jit_compile)
-        if model.jit_compile != jit_compile:
-            raise SystemExit("Keras fell back from XLA")
-        return lambda: model.train_on_batch(*batch)
-
-    return Contest(step(True), {"the same without XLA": step(False)}, assert_close)
+    def compared(self) -> list[str]:
+        ours, other = self.seconds
+        return [f"{ours:.3f}", f"{other:.3f}", f"{other / ours:.2f}×"]
 
 
-CASES = [
-    Case("Segmenter forward, 1M uniform", _forward),
-    Case("Segmenter training step under XLA, 4×4,096", _training_step),
-]
+Measure = Callable[[Sequence[Path]], Times]
+
+
+def _timers(checkouts: Sequence[Path], prepare: Callable[..., Timer], *options: Any) -> list[Timer]:
+    # As the command does. TensorFlow's own default depends on the CPU.
+    workers = (worker(checkout, TF_ENABLE_ONEDNN_OPTS="0") for checkout in checkouts)
+    return [each.timer(prepare, *options) for each in workers]
+
+
+def _with_search(timers: list[Timer], points: int, rounds: int = ROUNDS) -> Times:
+    cloud = clouds.airborne(points)
+    search = timer(lambda: KDTree(cloud).query(cloud, 16))
+    *seconds, searching = median_seconds([*timers, search], rounds)
+    return Times(len(cloud), seconds, searching)
+
+
+def _forward(prepare: Callable[[int], Timer]) -> Measure:
+    return lambda checkouts: _with_search(_timers(checkouts, prepare, SCAN), SCAN)
+
+
+def _segmenter_step(jit_compile: bool) -> Measure:
+    return lambda checkouts: Times(
+        math.prod(networks.BATCH),
+        median_seconds(_timers(checkouts, networks.segmenter_step, jit_compile)),
+    )
+
+
+def _training(checkouts: Sequence[Path]) -> Times:
+    timers = _timers(checkouts, networks.training_step)
+    return Times(networks.POINTS_PER_STEP, median_seconds(timers, rounds=1))
+
+
+def _predict(checkouts: Sequence[Path]) -> Times:
+    with tempfile.TemporaryDirectory() as folder:
+        scan, out = Path(folder, "in.laz"), Path(folder, "out.laz")
+        mosaics.write_mosaic(clouds.airborne_tiles(), FILE, scan)
+
+        def turn(checkout: Path) -> list[float]:
+            out.unlink(missing_ok=True)
+            return [command.predict("builtin", scan, out, checkout=checkout)[0]]
+
+        return _with_search([functools.partial(turn, each) for each in checkouts], FILE, rounds=2)
+
+
+MODELS: dict[str, Measure] = {
+    "Built-in labeller, forward, airborne 1M": _forward(networks.labeller_forward),
+    "`FlexSegmenter`, forward, airborne 1M": _forward(networks.segmenter_forward),
+    "`flexops train`, one step": _training,
+    "`FlexSegmenter`, training step, 4×4,096": _segmenter_step(False),
+    "`FlexSegmenter`, training step under XLA, 4×4,096": _segmenter_step(True),
+}
+COMMAND: dict[str, Measure] = {"`flexops predict`, LAZ to LAZ, airborne 5M": _predict}
+
+
+def tables(measures: dict[str, Measure], checkouts: Sequence[Path]) -> list[Table]:
+    """The first checkout's times and, if there is another, a table that compares the two."""
+
+    @functools.cache
+    def measure(name: str) -> Times:
+        return measures[name](checkouts)
+
+    def table(cells: Callable[[Times], list[str]], *columns: str) -> Table:
+        def row(name: str) -> list[str]:
+            return cells(measure(name))
+
+        rows = {name: functools.partial(row, name) for name in measures}
+        return Table(["Work", "Seconds", *columns], rows)
+
+    own = table(Times.cells, "Points a second", "A search, seconds", "Searches")
+    if len(checkouts) == 1:
+        return [own]
+    return [own, table(Times.compared, "The other checkout's seconds", "Speed-up")]

@@ -8,8 +8,19 @@ import numpy as np
 import tensorflow as tf
 
 import tf_flexops as fx
-from benchmarks import clouds
-from benchmarks.harness import Case, Contest, Run, with_and_without_xla
+from benchmarks import clouds, contests
+from benchmarks.contests import Case, Contest, with_and_without_xla
+from benchmarks.tables import Table, milliseconds
+from benchmarks.timing import Run
+from benchmarks.workers import worker
+
+# Large blocks come from the one heap, which never shrinks. By default each is mapped afresh, and
+# plain TensorFlow then spends most of its time on page faults in its intermediate tensors.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_TRIM_THRESHOLD_": str(2**40),
+}
 
 Convolve = Callable[..., tf.Tensor]
 
@@ -112,6 +123,17 @@ def dense_and_ragged(channels: int, gradients: bool) -> list[Run]:
     ]
 
 
+def bfloat16_and_float32() -> list[Run]:
+    features, positions, neighbors = _graph(clouds.lone_star(), 16, 64)
+    weights = clouds.normal(4, 64, 64)
+
+    def run(dtype: tf.DType) -> Run:
+        cast, theta, bias = (tf.cast(x, dtype) for x in (features, weights[1:], weights[0]))
+        return functools.partial(fx.flex_conv, cast, positions, neighbors, theta, bias)
+
+    return [run(tf.bfloat16), run(tf.float32)]
+
+
 def max_pool(cloud: Callable[[], np.ndarray], k: int, channels: int) -> Contest:
     features, _, neighbors = _graph(cloud(), k, channels)
 
@@ -150,7 +172,7 @@ def _pool_case(cloud: str, k: int, channels: int, also_avx2: bool = False) -> Ca
     return Case(f"Max pool, {channels} channels, K={k}, {cloud}", prepare, also_avx2=also_avx2)
 
 
-CASES = [
+_CONVOLUTIONS = [
     *_convolution_cases("8×4,096", 8, (64, 64), also_avx2=True),
     *_convolution_cases("lone-star", 16, (64, 64), also_avx2=True),
     *_convolution_cases("lone-star shuffled", 16, (64, 64)),
@@ -159,9 +181,34 @@ CASES = [
     *_convolution_cases("8×4,096", 16, (3, 32)),
     *_convolution_cases("8×4,096", 16, (50, 70)),
     *_convolution_cases("8×4,096", 16, (256, 256)),
+]
+_POOLS = [
     _pool_case("8×4,096", 16, 64, also_avx2=True),
     _pool_case("lone-star", 16, 64, also_avx2=True),
     _pool_case("lone-star shuffled", 16, 64),
     _pool_case("8×4,096", 9, 50),
     _pool_case("8×4,096", 20, 3),
 ]
+
+
+def _measure(name: str, *rounds: int) -> contests.Result:
+    """By name, since a case cannot be sent to a worker."""
+    [case] = (case for case in contests.with_avx2(_CONVOLUTIONS + _POOLS) if case.name == name)
+    return contests.measure(case, *rounds)
+
+
+def _row(name: str) -> list[str]:
+    kept, default = worker(**_KEEP_FREED_MEMORY).call(_measure, name), _measure(name, 1)
+    cells = [*kept.cells(), default.cells()[-1]]
+    if kept.floor is None:
+        return cells
+    return [*cells, milliseconds(kept.floor), f"{kept.ours / kept.floor:.2f}"]
+
+
+def _table(cases: list[Case], *columns: str) -> Table:
+    rows = {case.name: functools.partial(_row, case.name) for case in contests.with_avx2(cases)}
+    return Table([*contests.COLUMNS, "With default malloc", *columns], rows)
+
+
+CONVOLUTION = _table(_CONVOLUTIONS, "Lower bound, ms", "Ours ÷ bound")
+POOLING = _table(_POOLS)

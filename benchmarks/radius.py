@@ -7,12 +7,15 @@ from typing import Any
 import napf
 import numpy as np
 import tensorflow as tf
+from open3d import core
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 import tf_flexops as fx
 from benchmarks import clouds
-from benchmarks.harness import Case, Contest, Run
-from benchmarks.search import CORES
+from benchmarks.contests import Case, Contest
+from benchmarks.sorting import Sorted, take
+from benchmarks.timing import CORES, Run
 
 # Turns a peer's result into the row and the index of every edge. This is not timed.
 Edges = Callable[[], tuple[np.ndarray, np.ndarray]]
@@ -37,8 +40,6 @@ def _scipy(points: np.ndarray, radius: float) -> Edges:
 
 
 def _open3d(points: np.ndarray, radius: float) -> Edges:
-    from open3d import core  # needs the system's libusb, which no other row does
-
     tensor = core.Tensor.from_numpy(points)
     index = core.nns.NearestNeighborSearch(tensor, core.int32)
     index.fixed_radius_index(radius)
@@ -46,17 +47,26 @@ def _open3d(points: np.ndarray, radius: float) -> Edges:
     return lambda: _edges_of(np.split(indices.numpy(), splits.numpy()[1:-1]))
 
 
-def _after_sorting(search: Search, points: np.ndarray, radius: float) -> Edges:
-    """Trees are faster on points in spatial order. The peer may leave its result in that order."""
-    cells = ((points - points.min(axis=0)) / (4 * radius)).astype(np.int64)
-    order = np.argsort(np.ravel_multi_index(tuple(cells.T), cells.max(axis=0) + 1))
-    edges = search(points[order], radius)
+def _after_sorting(search: Search, points: np.ndarray, radius: float, lists: csr_array) -> Edges:
+    """Putting the result back in order is timed on `lists`, which are the same rows, but flat.
+
+    The peers' own lists of lists would take far longer to reorder, in Python, than to find.
+    """
+    cloud = Sorted(points)
+    edges = search(cloud.points, radius)
+    take(cloud.order, lists[cloud.places].indices)
 
     def restored() -> tuple[np.ndarray, np.ndarray]:
         rows, indices = edges()
-        return order[rows], order[indices]
+        return cloud.order[rows], cloud.order[indices]
 
     return restored
+
+
+def _sorted_lists(points: np.ndarray, radius: float) -> csr_array:
+    indices, distances = fx.radius_search(Sorted(points).points, radius)
+    splits = np.int32(indices.row_splits)
+    return csr_array((distances.values.numpy(), indices.values.numpy(), splits))
 
 
 def contest(points: np.ndarray, radius: float) -> Contest:
@@ -70,9 +80,12 @@ def contest(points: np.ndarray, radius: float) -> Contest:
         )
 
     peers: dict[str, Run] = {}
+    lists = _sorted_lists(points, radius)
     for name, search in {"napf": _nanoflann, "SciPy": _scipy, "Open3D": _open3d}.items():
         peers[name] = functools.partial(search, points, radius)
-        peers[f"{name}, points sorted"] = functools.partial(_after_sorting, search, points, radius)
+        peers[f"{name}, points sorted"] = functools.partial(
+            _after_sorting, search, points, radius, lists
+        )
     return Contest(functools.partial(fx.radius_search, tf.constant(points), radius), peers, check)
 
 

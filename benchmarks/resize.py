@@ -10,8 +10,8 @@ import tensorflow as tf
 
 import tf_flexops as fx
 from benchmarks import clouds
-from benchmarks.harness import Case, Contest, Run, with_and_without_xla
-from benchmarks.search import CORES
+from benchmarks.contests import Case, Contest, with_and_without_xla
+from benchmarks.timing import CORES, Run
 
 Size = tuple[int, int]
 
@@ -53,9 +53,8 @@ def forward(
 ) -> Contest:
     images = tf.constant(clouds.uniform(*shape))
     ours, peer = _contenders(size, channels_first, **options)
-    peers = with_and_without_xla(peer, images)
-    if options.get("antialias") or options.get("method") == "bicubic":
-        del peers["TensorFlow, XLA"]  # which cannot compile these
+    xla_can = not options.get("antialias") and options.get("method") != "bicubic"
+    peers = with_and_without_xla(peer, images, xla=xla_can)
     peers["TensorFlow, eager"] = lambda: peer(images)
     return Contest(lambda: ours(images), peers, floor=_moving(images, ours(images)))
 

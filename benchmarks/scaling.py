@@ -1,28 +1,20 @@
-"""How time and memory grow, and what awkward clouds cost. These have no peer."""
+"""How time and memory grow with the number of points."""
 
 import ctypes
 import functools
-import multiprocessing
-import os
 import re
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
-from unittest import mock
 
-import numpy as np
 import tensorflow as tf
 
 import tf_flexops as fx
-from benchmarks import clouds, neighborhoods
-from benchmarks.harness import Run, median_seconds
+from benchmarks import clouds, pairs
+from benchmarks.tables import Row, Table
+from benchmarks.timing import Run
+from benchmarks.workers import worker
 
-HEADER = "| Measure | First | Second | Second ÷ first |\n|---|--:|--:|--:|"
 SIZES = 10**6, 10**7
-
-
-def _knn(points: np.ndarray) -> Run:
-    return functools.partial(fx.knn, tf.constant(points), 16)
 
 
 def _interpolation(points: tf.Tensor) -> Run:
@@ -36,7 +28,7 @@ def _convolution(points: tf.Tensor) -> Run:
 
 
 _WORK: dict[str, Callable[[tf.Tensor], Run]] = {
-    "kNN": _knn,
+    "kNN": lambda p: functools.partial(fx.knn, p, 16),
     "Radius search": lambda p: functools.partial(fx.radius_search, p, (7 / len(p)) ** (1 / 3)),
     "FPS of a quarter": lambda p: functools.partial(fx.farthest_point_sample, p, len(p) // 4),
     "Inverse-density quarter": lambda p: functools.partial(
@@ -62,7 +54,7 @@ def _on_lone_star(radius: float) -> Run:
     return functools.partial(fx.radius_search, tf.constant(clouds.lone_star()), radius)
 
 
-def _peak_megabytes(prepare: Callable[..., Run], *arguments: object) -> float:
+def _peak_here(prepare: Callable[..., Run], *arguments: object) -> float:
     """How far one call raises the process's resident memory, results included."""
     run = prepare(*arguments)
     ctypes.CDLL(None).malloc_trim(0)
@@ -72,65 +64,41 @@ def _peak_megabytes(prepare: Callable[..., Run], *arguments: object) -> float:
     return _status_megabytes("VmHWM") - before
 
 
-def _row(name: str, unit: str, first: float, second: float) -> str:
-    return f"| {name} | {first:.1f} {unit} | {second:.1f} {unit} | {second / first:.2f}× |"
-
-
-def _time_row(name: str, first: Run, second: Run) -> str:
-    seconds = median_seconds({"first": first, "second": second})
-    return _row(name, "ms", 1e3 * seconds["first"], 1e3 * seconds["second"])
-
-
-def _growth_rows(wanted: Callable[[str], object]) -> Iterator[str]:
+def _peak_megabytes(prepare: Callable[..., Run], *arguments: object) -> float:
     # With oneDNN, TensorFlow keeps freed memory in a pool, where reuse would not show.
-    with (
-        mock.patch.dict(os.environ, TF_ENABLE_ONEDNN_OPTS="0"),
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
-    ):
-        for name in filter(wanted, _WORK):
-            small, large = (_on_uniform(name, size) for size in SIZES)
-            yield _time_row(f"{name}, time: 1M, 10M", small, large)
-            first, second = process.map(_peak_megabytes, [_on_uniform] * 2, [name] * 2, SIZES)
-            yield _row(f"{name}, peak memory: 1M, 10M", "MB", first, second)
-        if wanted("Radius search"):
-            radii = clouds.LONE_STAR_RADIUS, 3 * clouds.LONE_STAR_RADIUS
-            edges = [int(tf.size(_on_lone_star(radius)().indices)) / 1e6 for radius in radii]
-            first, second = process.map(_peak_megabytes, [_on_lone_star] * 2, radii)
-            name = f"Radius search, peak memory: lone-star, {edges[0]:.0f}M, {edges[1]:.0f}M edges"
-            yield _row(name, "MB", first, second)
-        if wanted("Convolution"):
-            cells = []
-            for size in (250_000, 2_500_000):
-                results = size * (64 + 1) * 4 / 1e6  # the output and each row's count of terms
-                peak = process.submit(_peak_megabytes, _on_uniform, "Convolution", size).result()
-                cells.append(f"{peak - results:.1f} MB")
-            name = "Convolution, memory beyond its results: 250k, 2.5M"
-            yield f"| {name} | {' | '.join(cells)} | |"
+    return worker(TF_ENABLE_ONEDNN_OPTS="0").call(_peak_here, prepare, *arguments)
 
 
-def _awkward_rows() -> Iterator[str]:
-    distinct = clouds.uniform(200_000, 3)
-    equal = np.ones_like(distinct)
-    yield _time_row("kNN, time: 200k distinct, 200k equal", _knn(distinct), _knn(equal))
-    jittered = clouds.room() + 1e-3 * clouds.normal(*clouds.room().shape)
-    name = "kNN, time: room scan jittered, as it is"
-    yield _time_row(name, _knn(jittered), _knn(clouds.room()))
-    finite = clouds.stereo()[np.isfinite(clouds.stereo()).all(axis=1)]
-    name = "kNN, time: stereo scan without, with its non-finite points"
-    yield _time_row(name, _knn(finite), _knn(clouds.stereo()))
+def _time(name: str) -> list[str]:
+    return pairs.times(*(_on_uniform(name, size) for size in SIZES))
 
 
-def _ragged_rows() -> Iterator[str]:
-    for channels in (16, 64):
-        for work, gradients in ("forward", False), ("with gradients", True):
-            name = f"Convolution {work}, {channels}→{channels}, time: dense, ragged lists"
-            yield _time_row(name, *neighborhoods.dense_and_ragged(channels, gradients))
+def _memory(name: str) -> list[str]:
+    return pairs.cells("MB", *(_peak_megabytes(_on_uniform, name, size) for size in SIZES))
 
 
-def rows(pattern: re.Pattern[str]) -> Iterator[str]:
-    """The rows whose work, after the word "scaling: ", matches."""
-    yield from _growth_rows(lambda name: pattern.search(f"scaling: {name}"))
-    if pattern.search("scaling: kNN"):
-        yield from _awkward_rows()
-    if pattern.search("scaling: Ragged convolution"):
-        yield from _ragged_rows()
+def _memory_by_edges() -> list[str]:
+    radii = clouds.LONE_STAR_RADIUS, 3 * clouds.LONE_STAR_RADIUS
+    return pairs.cells("MB", *(_peak_megabytes(_on_lone_star, radius) for radius in radii))
+
+
+def _convolution_scratch() -> list[str]:
+    cells = []
+    for size in (250_000, 2_500_000):
+        results = size * (64 + 1) * 4 / 1e6  # the output and each row's count of terms
+        cells.append(f"{_peak_megabytes(_on_uniform, 'Convolution', size) - results:.1f} MB")
+    return [*cells, ""]
+
+
+def _rows() -> dict[str, Row]:
+    rows: dict[str, Row] = {}
+    for name in _WORK:
+        rows[f"{name}, time: 1M, 10M"] = functools.partial(_time, name)
+        rows[f"{name}, peak memory: 1M, 10M"] = functools.partial(_memory, name)
+    return rows | {
+        "Radius search, peak memory: lone-star, 16M, 135M edges": _memory_by_edges,
+        "Convolution, memory beyond its results: 250k, 2.5M": _convolution_scratch,
+    }
+
+
+GROWTH = Table(pairs.COLUMNS, _rows())

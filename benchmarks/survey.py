@@ -8,7 +8,8 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from benchmarks.command import copies, predict
+from benchmarks.command import predict
+from benchmarks.mosaics import copies
 
 
 def write_survey(tiles: list[Path], files: int, side: int, folder: Path) -> int:

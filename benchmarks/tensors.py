@@ -9,8 +9,8 @@ import tensorflow as tf
 
 import tf_flexops as fx
 from benchmarks import clouds
-from benchmarks.harness import Case, Contest, Run
-from benchmarks.search import CORES
+from benchmarks.contests import Case, Contest
+from benchmarks.timing import CORES, Run
 
 _POOL = ThreadPoolExecutor(CORES)
 

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-COMMAND = [sys.executable, str(Path(__file__).parents[1] / "flexops_command.py")]
+from benchmarks.command import COMMAND
 
 
 def train(folder: Path, steps: int) -> tuple[float, float]:
