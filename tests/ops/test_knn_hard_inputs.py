@@ -166,3 +166,22 @@ def test_one_point_that_is_not_finite_is_as_if_removed(rng, bad):
     assert_array_equal(distances[kept], without.distances)
     assert_array_equal(indices[77], -1)
     assert_array_equal(distances[77], np.inf)
+
+
+@position_types
+@pytest.mark.parametrize("dims", [3, 32])
+@pytest.mark.parametrize("k", [1, 5])
+def test_points_with_fewer_and_more_copies_than_k(rng, k, dims, position_type):
+    """Copies beyond the k-th are dropped in many dimensions, in each cloud on its own."""
+    distinct = normal(rng, (40, dims), position_type)
+    copies = np.repeat(distinct, np.arange(40) % 9 + 1, axis=0)
+    batch = np.stack([rng.permutation(copies) for _ in range(2)])
+    check_knn(batch, k)
+    check_knn(batch, k, batch[:, ::2] + 0.5)
+
+
+@position_types
+@pytest.mark.parametrize("size", [16, 17, 128, 129, 256, 257, 1025, 4097, 8193 + 512])
+def test_sizes_around_those_of_leaves_buckets_and_tasks(rng, size, position_type):
+    points = np.round(normal(rng, (size, 3), position_type), 1)
+    check_knn(points, 9, points[:: size // 16] + 0.05)

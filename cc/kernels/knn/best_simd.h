@@ -46,15 +46,37 @@ class Best {
   const Candidates<T>& worst() const { return worst_; }
 
   // Offers candidates(i) for i < count, which is at most kMaxOffers.
-  template <typename Make>
-  HWY_INLINE void Offer(int count, Make&& candidates) {
+  // A count that is a Constant unrolls the loop.
+  template <typename Count, typename Make>
+  HWY_INLINE void Offer(Count count, Make&& candidates) {
+    const auto for_each = [&](auto&& use) FLEXOPS_INLINE_LAMBDA {
+      if constexpr (std::is_integral_v<Count>) {
+        for (int i = 0; i < count; ++i) use(candidates(i));
+      } else {
+        FLEXOPS_UNROLL
+        for (int i = 0; i < Count::value; ++i) use(candidates(i));
+      }
+    };
+    if (k_ == 1) {
+      K best[kParts];
+      FLEXOPS_UNROLL
+      for (int i = 0; i < kParts; ++i) best[i] = sorted_[i];
+      for_each([&](const Candidates<T>& offered) FLEXOPS_INLINE_LAMBDA {
+        K moving[kParts];
+        K::Pack(offered, moving);
+        FLEXOPS_UNROLL
+        for (int i = 0; i < kParts; ++i) K::Order(best[i], moving[i]);
+      });
+      FLEXOPS_UNROLL
+      for (int i = 0; i < kParts; ++i) sorted_[i] = best[i];
+      return worst_.Set(K::Unpack(best));
+    }
     const Vec<T> limit = worst_.squared;
     Candidates<T>* next = pending_ + pending_count_;
-    for (int i = 0; i < count; ++i) {
-      const Candidates<T> offered = candidates(i);
+    for_each([&](const Candidates<T>& offered) FLEXOPS_INLINE_LAMBDA {
       next->Set(offered);
       next += !hn::AllFalse(Tag<T>(), hn::Le(offered.squared, limit));
-    }
+    });
     pending_count_ = next - pending_;
     if (pending_count_ >= (k_ <= kMaxInsertedK ? 1 : kBlock)) Absorb();
   }

@@ -41,10 +41,12 @@ void Search(const Cpu& cpu, const KnnArgs<T>& args) {
   std::optional<Forest<T, kDims>> other_queries;
   if (!args.self_query) other_queries.emplace(cpu, args.queries, args.dims);
   const Forest<T, kDims>& queries = other_queries ? *other_queries : points;
+  std::optional<WideForest<T, kDims>> trees;
   if (use_tree) {
-    points.BuildTrees(cpu);
+    points.Order(cpu);
+    trees.emplace(cpu, points, args.points.count);
     // Queries that share a vector should be close, so they get a tree's order too.
-    if (other_queries) other_queries->BuildTrees(cpu);
+    if (other_queries) other_queries->Order(cpu);
   }
 
   constexpr int kGroups = kDims ? 1 : Prefilter<T>::kGroups;
@@ -86,6 +88,7 @@ void Search(const Cpu& cpu, const KnnArgs<T>& args) {
 
     const int64_t first_row = query_root.begin - args.queries.FirstIndex(cloud);
     const int64_t end = std::min(query_root.count, first + per_task);
+    const auto tree = trees ? trees->TreeOf(cloud) : typename WideForest<T, kDims>::Tree();
     Group groups[kGroups];
     for (int64_t next = first; next < end;) {
       int count = 0;
@@ -99,7 +102,7 @@ void Search(const Cpu& cpu, const KnnArgs<T>& args) {
       }
       for (int g = 0; g < count; ++g) {
         if (use_tree) {
-          groups[g].Walk(points, root, args.self_query);
+          groups[g].Walk(tree, args.self_query);
         } else if (!prefilter) {
           groups[g].Scan(points.Record(root.begin), root.count);
         }

@@ -8,6 +8,8 @@
 #ifndef CC_KERNELS_KNN_PREFILTER_SIMD_H_
 #define CC_KERNELS_KNN_PREFILTER_SIMD_H_
 
+#include <string_view>
+
 #include "cc/kernels/common/matmul_simd.h"
 #include "cc/kernels/common/simd.h"
 #include "cc/kernels/knn/search_simd.h"
@@ -33,10 +35,15 @@ class Prefilter {
         centres_(cpu.Allocate<T>(args.points.count, dims_)),
         rows_(cpu.Allocate<T>(args.points.total() + kBlockRows * args.points.count, stride_)),
         margins_(cpu.Allocate<T>(args.points.total())),
+        places_(cpu.Allocate<int32_t>(args.points.total())),
+        copies_(args.queries.LargestSize() >= kMinQueriesToDropCopies
+                    ? cpu.Allocate<Copies>(args.points.total())
+                    : nullptr),
+        counts_(cpu.Allocate<int64_t>(args.points.count)),
         bounded_(cpu.Allocate<bool>(args.points.count)),
         panels_(cpu.AllocatePerWorker<T>(tasks, (dims_ + 1) * kPanel<T>)),
         scratch_(cpu.Allocate<Scratch>(std::min<int64_t>(tasks, cpu.workers()))) {
-    cpu.ParallelFor(args.points.count, [&](int64_t cloud, int) { Prepare(cloud); });
+    cpu.ParallelFor(args.points.count, [&](int64_t cloud, int) { Prepare(cloud, args.k); });
   }
 
   // Gives each of `count` groups the result of Group::Scan over the whole cloud.
@@ -49,9 +56,10 @@ class Prefilter {
       return;
     }
     Scratch& scratch = scratch_[worker];
-    const int64_t chunk = RoundUp(CeilDiv(root.count, CeilDiv(root.count, kChunk)), kBlockRows);
-    for (int64_t first = 0; first < root.count; first += chunk) {
-      const int size = std::min(chunk, root.count - first);
+    const int64_t rows = counts_[cloud];
+    const int64_t chunk = RoundUp(CeilDiv(rows, CeilDiv(rows, kChunk)), kBlockRows);
+    for (int64_t first = 0; first < rows; first += chunk) {
+      const int size = std::min(chunk, rows - first);
       Multiply<false, T>({Row(cloud, root.begin + first), stride_, 1}, panel, size, dims_ + 1,
                          count * kLanes<T>, scratch.scores, kPanel<T>);
       for (int g = 0; g < count; ++g) {
@@ -65,7 +73,7 @@ class Prefilter {
           const auto kth = KthUpperScore(scores, margins_ + root.begin + first, size, k);
           limit = hn::Min(limit, hn::MulAdd(hn::Set(d, 2 * tolerance_), norm, kth));
         }
-        Refine(groups[g], points_.Record(root.begin + first), scores, size,
+        Refine(groups[g], points_.Record(root.begin), places_ + root.begin + first, scores, size,
                hn::Add(limit, underflow), scratch);
       }
     }
@@ -75,6 +83,7 @@ class Prefilter {
   static constexpr int kMinDims = 8;
   static constexpr int kMaxDims = 1 << 14;  // the bound assumes a tolerance far below 1
   static constexpr int kMaxK = 128;
+  static constexpr int kMinQueriesToDropCopies = 64;
   static constexpr int kChunk = 180 * kBlockRows;
   static constexpr Tag<T> d{};
 
@@ -82,6 +91,11 @@ class Prefilter {
     alignas(64) T scores[kChunk * kPanel<T>];
     uint16_t survivors[kLanes<T>][kChunk];
     T squared[kLanes<T>][kChunk + 4];
+  };
+
+  // A record's place in its cloud, and how often it has been seen.
+  struct Copies {
+    int32_t place, count;
   };
 
   // Each cloud's rows end in a block of zeros, which the product reads.
@@ -106,7 +120,19 @@ class Prefilter {
 
   static bool CannotOverflow(T norm) { return norm < std::numeric_limits<T>::max() / 16; }
 
-  void Prepare(int64_t cloud) {
+  // Call it for each record in turn. It may count too few, since records with one hash push each
+  // other out.
+  int32_t CountEarlierCopies(const typename Forest<T, 0>::Subtree& root, int32_t place) {
+    const auto bytes = [&](int32_t of) {
+      return std::string_view(reinterpret_cast<const char*>(points_.Record(root.begin + of)),
+                              dims_ * sizeof(T));
+    };
+    Copies& copies = copies_[root.begin + std::hash<std::string_view>()(bytes(place)) % root.count];
+    if (bytes(copies.place) != bytes(place)) copies = {place, 0};
+    return copies.count++;
+  }
+
+  void Prepare(int64_t cloud, int64_t k) {
     const auto& root = points_.Root(cloud);
     bounded_[cloud] = root.count > 0;
     if (root.count == 0) return;
@@ -120,14 +146,20 @@ class Prefilter {
       std::nth_element(samples, samples + kSamples / 2, samples + kSamples);
       centres_[cloud * dims_ + axis] = samples[kSamples / 2];
     }
-    for (int64_t position = root.begin; position < root.begin + root.count; ++position) {
+    if (copies_) std::fill_n(copies_ + root.begin, root.count, Copies{0, 0});
+    int64_t position = root.begin;
+    for (int64_t place = 0; place < root.count; ++place) {
+      // Such a point loses every tie, but no bound on its distance could rule it out.
+      if (copies_ && CountEarlierCopies(root, place) >= k) continue;
       T* const row = Row(cloud, position);
-      const T norm = Centre(cloud, points_.Record(position), -2, row, 1);
+      const T norm = Centre(cloud, points_.Record(root.begin + place), -2, row, 1);
       row[dims_] = (1 - tolerance_) * norm;
       margins_[position] = 2 * tolerance_ * norm;
+      places_[position++] = place;
       if (!CannotOverflow(norm)) bounded_[cloud] = false;
     }
-    std::fill_n(Row(cloud, root.begin + root.count), kBlockRows * stride_, T{0});
+    counts_[cloud] = position - root.begin;
+    std::fill_n(Row(cloud, position), kBlockRows * stride_, T{0});
   }
 
   bool PackQueries(int64_t cloud, const Group* groups, int count, T* panel, T* norms) const {
@@ -212,10 +244,13 @@ class Prefilter {
     for (int i = 0; i < 4; ++i) squared[i] = sums[i];
   }
 
-  // Offers the group each record whose score is within the limit.
-  void Refine(Group& group, const T* records, const T* scores, int size, Vec<T> limit,
-              Scratch& scratch) const {
-    uint32_t hits[kChunk];  // a record's number and the lanes that keep it
+  // Offers the group the record of each row whose score is within the limit.
+  void Refine(Group& group, const T* records, const int32_t* places, const T* scores, int size,
+              Vec<T> limit, Scratch& scratch) const {
+    const auto survivor = [&](int lane, int i) FLEXOPS_INLINE_LAMBDA {
+      return records + places[scratch.survivors[lane][i]] * stride_;
+    };
+    uint32_t hits[kChunk];  // a row's number and the lanes that keep it
     int hit_count = 0;
     for (int i = 0; i < size; ++i) {
       const uint32_t lanes =
@@ -237,8 +272,7 @@ class Prefilter {
         const T* four[4];
         FLEXOPS_UNROLL
         for (int i = 0; i < 4; ++i) {
-          four[i] =
-              records + scratch.survivors[lane][std::min(first + i, counts[lane] - 1)] * stride_;
+          four[i] = survivor(lane, std::min(first + i, counts[lane] - 1));
         }
         ExactSquared(group.Record(lane), four, scratch.squared[lane] + first);
       }
@@ -252,8 +286,7 @@ class Prefilter {
         int i = 0;
         for (; i < std::min(offers, counts[lane] - first); ++i) {
           squared[i][lane] = scratch.squared[lane][first + i];
-          index[i][lane] =
-              points_.layout().Index(records + scratch.survivors[lane][first + i] * stride_);
+          index[i][lane] = points_.layout().Index(survivor(lane, first + i));
         }
         for (; i < offers; ++i) {
           squared[i][lane] = kInfinity<T>;
@@ -269,10 +302,13 @@ class Prefilter {
   const Forest<T, 0>& points_;
   int64_t dims_, stride_;
   T tolerance_;
-  T* centres_;     // [clouds, dims]
-  T* rows_;        // -2 p and then (1 - c)|p|², for each record
-  T* margins_;     // 2c|p|², for each record
-  bool* bounded_;  // whether a cloud is small enough for the bound to hold
+  T* centres_;       // [clouds, dims]
+  T* rows_;          // -2 p and then (1 - c)|p|², for each record that is kept
+  T* margins_;       // 2c|p|², for each row
+  int32_t* places_;  // of each row's record in its cloud
+  Copies* copies_;   // a hash table for each cloud, or null
+  int64_t* counts_;  // of each cloud's rows
+  bool* bounded_;    // whether a cloud is small enough for the bound to hold
   PerWorker<T> panels_;
   Scratch* scratch_;
 };

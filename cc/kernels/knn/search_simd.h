@@ -4,8 +4,8 @@
 
 #include "cc/kernels/common/simd.h"
 #include "cc/kernels/knn/best_simd.h"
+#include "cc/kernels/knn/wide_forest_simd.h"
 #include "cc/kernels/spatial/forest_simd.h"
-#include "cc/kernels/spatial/walk_simd.h"
 
 FLEXOPS_SIMD_BEGIN
 
@@ -13,8 +13,7 @@ FLEXOPS_SIMD_BEGIN
 template <typename T, int kDims>
 class QueryGroup {
  public:
-  using Points = Forest<T, kDims>;
-  using Subtree = typename Points::Subtree;
+  using Trees = WideForest<T, kDims>;
 
   // The scratch memory that one instance needs, a multiple of 64.
   static int64_t Bytes(int64_t dims, int64_t k) { return AxesBytes(dims) + Best<T>::Bytes(k); }
@@ -58,20 +57,19 @@ class QueryGroup {
     }
   }
 
-  // Walks the tree, nearer child first, and skips every node that no lane can gain from.
-  HWY_INLINE void Walk(const Points& points, Subtree tree, bool own_points) {
+  // Tries the records of the leaves that some lane may gain from.
+  HWY_INLINE void Walk(const typename Trees::Tree& tree, bool own_points) {
+    static_assert(Trees::kLeaf <= Best<T>::kMaxOffers);
     const auto queries = Queries();
-    const auto wanting = [&](Vec<T> squared, const Subtree& node) FLEXOPS_INLINE_LAMBDA {
-      // With the lowest index in the test, masses of equal points are skipped too.
-      const auto lowest = hn::Set(IndexTag<T>(), layout_.Index(points.Box(node.node)));
-      return RanksBefore<T>(squared, lowest, best_.worst());
-    };
-    const auto scan = [&](const Subtree& node, auto) FLEXOPS_INLINE_LAMBDA {
-      ScanFew(queries, points.Record(node.begin), node.count);
-    };
-    const int64_t home = own_points ? (records_ - points.Record(0)) / layout_.stride() : -1;
-    WalkTree<WalkOrder::kNearerFirst, kScanned>(points, tree, queries, home, wanting, scan,
-                                                TakeNone());
+    tree.Walk(axes_, own_points ? records_ : nullptr, best_.worst(),
+              axes_ + layout_.dims() * kLanes<T>,
+              [&](const T* records, int count) FLEXOPS_INLINE_LAMBDA {
+                if (kDims != 0 && HWY_LIKELY(count == Trees::kLeaf)) {
+                  ScanFew(queries, records, Constant<Trees::kLeaf>());
+                } else {
+                  ScanFew(queries, records, count);
+                }
+              });
   }
 
   // Writes the queries' rows of the output.
@@ -96,17 +94,15 @@ class QueryGroup {
   }
 
  private:
-  // Testing boxes costs more than it saves below this many points.
-  static constexpr int kScanned = 16;
-  static_assert(kScanned <= Best<T>::kMaxOffers);
-
-  static int64_t AxesBytes(int64_t dims) {
-    return RoundUp(RecordLayout<T, kDims>{dims}.dims() * sizeof(Vec<T>), 64);
+  static int64_t AxesBytes(int64_t any_dims) {
+    const int64_t dims = RecordLayout<T, kDims>{any_dims}.dims();
+    return RoundUp((dims * kLanes<T> + Trees::ScratchValues(dims)) * sizeof(T), 64);
   }
 
   HWY_INLINE PointLanes<T, kDims> Queries() const { return {layout_, axes_}; }
 
-  HWY_INLINE void ScanFew(const PointLanes<T, kDims>& queries, const T* records, int count) {
+  template <typename Count>
+  HWY_INLINE void ScanFew(const PointLanes<T, kDims>& queries, const T* records, Count count) {
     best_.Offer(count, [&](int i) FLEXOPS_INLINE_LAMBDA {
       const T* const record = records + i * layout_.stride();
       return Candidates<T>{queries.SquaredTo(record),
@@ -119,7 +115,7 @@ class QueryGroup {
   const T* records_;
   int count_;
   int64_t k_;
-  T* axes_;  // [dims, lanes]
+  T* axes_;  // [dims, lanes], and then the walk's scratch
   int32_t* indices_[kLanes<T>];
   T* distances_[kLanes<T>];
 };

@@ -105,9 +105,8 @@ class Balls {
       for (uint64_t i = begin; i < end; i += Points::kLeaf) visit(i / Points::kLeaf, lanes);
     };
     if (!points_.with_trees()) return scan(root_, Within(hn::Zero(Tag<T>())));
-    const auto wanting = [&](Vec<T> squared, const Subtree&)
-                             FLEXOPS_INLINE_LAMBDA { return Within(squared); };
-    WalkTree<WalkOrder::kAny, kScanned>(points_.forest(), root_, queries, -1, wanting, scan, take);
+    const auto wanting = [&](Vec<T> squared) FLEXOPS_INLINE_LAMBDA { return Within(squared); };
+    WalkTree<kScanned>(points_.forest(), root_, queries, wanting, scan, take);
   }
 
   // Here it is the points that lie in the lanes, so that each query's neighbours form a row.

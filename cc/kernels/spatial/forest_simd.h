@@ -2,9 +2,11 @@
 #ifndef CC_KERNELS_SPATIAL_FOREST_SIMD_H_
 #define CC_KERNELS_SPATIAL_FOREST_SIMD_H_
 
+#include <atomic>
 #include <vector>
 
 #include "cc/kernels/common/simd.h"
+#include "cc/kernels/spatial/buckets_simd.h"
 #include "cc/kernels/spatial/clouds.h"
 #include "cc/kernels/spatial/select_simd.h"
 
@@ -29,14 +31,39 @@ struct RecordLayout {
   int64_t any_dims;
 };
 
-// A node and the records below it. Nodes are numbered in preorder, and every leaf but a
-// cloud's last is full, so the children follow from the count.
+// Calls use(axis, low, high) with the corners of the box around up to kMost records, for a few
+// axes at a time. What follows the last axis means nothing.
+template <int kMost, typename T, int kDims, typename Use>
+HWY_INLINE void EncloseRecords(RecordLayout<T, kDims> layout, const T* records, int64_t count,
+                               Use&& use) {
+  const hn::CappedTag<T, 4> d;
+  for (int64_t axis = 0; axis < layout.dims(); axis += hn::Lanes(d)) {
+    auto low = hn::LoadU(d, records + axis), high = low;
+    const auto add = [&](int i) FLEXOPS_INLINE_LAMBDA {
+      const auto next = hn::LoadU(d, records + i * layout.stride() + axis);
+      low = hn::Min(low, next);
+      high = hn::Max(high, next);
+    };
+    if (HWY_LIKELY(count >= kMost)) {
+      FLEXOPS_UNROLL
+      for (int i = 1; i < kMost; ++i) add(i);
+    } else {
+      for (int i = 1; i < count; ++i) add(i);
+    }
+    use(axis, low, high);
+  }
+}
+
+// A node and the records below it. Nodes are numbered in preorder, and a left child holds the
+// largest power of two that leaves a rest. So any 2^n records that begin at a multiple of 2^n in
+// their cloud are a subtree, if they fill a leaf.
 template <int kLeaf>
 struct BasicSubtree {
-  int64_t LeftLeaves() const { return (CeilDiv(count, kLeaf) + 1) >> 1; }
-  BasicSubtree Left() const { return {node + 1, begin, LeftLeaves() * kLeaf}; }
+  int64_t LeftCount() const { return int64_t{1} << (63 - __builtin_clzll(count - 1)); }
+  BasicSubtree Left() const { return {node + 1, begin, LeftCount()}; }
   BasicSubtree Right() const {
-    return {node + 2 * LeftLeaves(), begin + LeftLeaves() * kLeaf, count - LeftLeaves() * kLeaf};
+    const int64_t left = LeftCount();
+    return {node + left / (kLeaf / 2), begin + left, count - left};
   }
 
   int64_t node, begin, count;
@@ -56,38 +83,60 @@ class Forest {
         records_(cpu.Allocate<T>(total_, layout_.stride())),
         roots_(cpu.Allocate<Subtree>(clouds.count)),
         clouds_(clouds.count) {
+    std::atomic<bool> all_real{true};
+    cpu.ParallelRanges(total_, kValuesPerTask / layout_.stride() + 1,
+                       [&](int64_t begin, int64_t end, int) {
+                         if (!Collect(clouds, dims, begin, end)) all_real = false;
+                       });
+    for (int64_t cloud = 0; cloud < clouds_; ++cloud) {
+      roots_[cloud] = {0, clouds.Begin(cloud), clouds.Size(cloud)};
+    }
+    if (all_real) return;
     const int64_t clouds_per_task = 1 + kPointsPerTask * clouds_ / (total_ + 1);
     cpu.ParallelRanges(clouds_, clouds_per_task, [&](int64_t begin, int64_t end, int) {
-      for (int64_t cloud = begin; cloud < end; ++cloud) Collect(clouds, cloud, dims);
+      for (int64_t cloud = begin; cloud < end; ++cloud) DropUnreal(roots_[cloud]);
     });
   }
 
-  // Orders the records into trees. Equal points stay in the order of their indices.
+  // Orders the records into trees. Equal points, and those of a leaf, stay in the order of their
+  // indices.
+  void Order(const Cpu& cpu) {
+    const ScopedFlushSubnormals exact(false);
+    // An odd number of cache lines keeps the columns in different sets of the cache.
+    pitch_ = RoundUp(total_, 128 / sizeof(T)) + 64 / sizeof(T);
+    columns_ = cpu.Allocate<T>(columns(), pitch_);
+    cpu.ParallelRanges(total_, kValuesPerTask / layout_.stride() + 1,
+                       [&](int64_t begin, int64_t end, int) { CopyToColumns(begin, end); });
+    const Plan plan = MakePlan(cpu);
+    for (const auto& level : plan.levels) {
+      cpu.ParallelFor(level.size(), [&](int64_t i, int) { Split(level[i]); });
+    }
+    cpu.ParallelFor(plan.tasks.size(), [&](int64_t task, int) {
+      Waiting waiting;
+      for (const Subtree& tree : plan.tasks[task]) SplitDown(tree, waiting);
+      Finish(waiting);
+    });
+  }
+
+  // Orders the records, and gives every node its box.
   void BuildTrees(const Cpu& cpu) {
+    Order(cpu);
     int64_t nodes = 0;
-    std::vector<Job> large, small;
-    const int64_t share = std::max(kPointsPerTask, total_ / (8 * cpu.workers()));
-    const auto add = [&](const Job& job) {
-      (job.tree.count > share ? large : small).push_back(job);
-    };
     for (int64_t cloud = 0; cloud < clouds_; ++cloud) {
       if (roots_[cloud].count == 0) continue;
       roots_[cloud].node = nodes;
       nodes += 2 * CeilDiv(roots_[cloud].count, kLeaf) - 1;
-      add({roots_[cloud], false});
     }
-    boxes_ = cpu.Allocate<T>(2 * nodes, layout_.stride());
-    spare_ = cpu.Allocate<T>(total_, layout_.stride());
-    // Nodes too large for one task are split a level at a time.
-    while (!large.empty()) {
-      const std::vector<Job> level = std::exchange(large, {});
-      cpu.ParallelFor(level.size(), [&](int64_t i, int) { Split(level[i]); });
-      for (const Job& job : level) {
-        add({job.tree.Left(), !job.in_spare});
-        add({job.tree.Right(), !job.in_spare});
-      }
+    // The columns are done with, and have room unless the clouds are tiny.
+    const int64_t values = 2 * nodes * layout_.stride();
+    boxes_ = values <= columns() * pitch_ ? columns_ : cpu.Allocate<T>(values);
+    const Plan plan = MakePlan(cpu);
+    cpu.ParallelFor(plan.tasks.size(), [&](int64_t task, int) {
+      for (const Subtree& tree : plan.tasks[task]) BoundAll(tree);
+    });
+    for (auto level = plan.levels.rbegin(); level != plan.levels.rend(); ++level) {
+      for (const Subtree& tree : *level) JoinBoxes(tree);
     }
-    cpu.ParallelFor(small.size(), [&](int64_t i, int) { Build(small[i]); });
   }
 
   RecordLayout<T, kDims> layout() const { return layout_; }
@@ -98,104 +147,271 @@ class Forest {
 
  private:
   static constexpr int64_t kPointsPerTask = 4096;
+  static constexpr int64_t kValuesPerTask = 1 << 17;        // of plain copying
+  static constexpr int kUnsplit = kDims ? kBucket : kLeaf;  // the most points that Split leaves
+  static constexpr Tag<T> d{};
+  static constexpr hn::CappedTag<T, 4> d4{};
 
-  // Each split moves the records from one buffer to the other.
-  struct Job {
-    Subtree tree;
-    bool in_spare;
+  // How workers share the trees.
+  struct Plan {
+    std::vector<std::vector<Subtree>> levels;  // of the nodes that are too large for one task
+    std::vector<std::vector<Subtree>> tasks;   // the subtrees below those
   };
 
-  T* Buffer(bool spare, int64_t position) const {
-    return (spare ? spare_ : records_) + position * layout_.stride();
-  }
+  // Nodes that need no further Split, and wait for Finish.
+  struct Waiting {
+    Subtree trees[Buckets::kAtOnce];
+    int count = 0;
+  };
 
-  void Collect(const Clouds<T>& clouds, int64_t cloud, int64_t dims) {
-    const int64_t begin = clouds.Begin(cloud), size = clouds.Size(cloud);
-    const int64_t first_index = clouds.FirstIndex(cloud);
-    const T* point = clouds.coordinates + begin * dims;
-    int64_t count = 0;
-    for (int64_t i = 0; i < size; ++i, point += dims) {
-      T* const record = Buffer(false, begin + count);
-      std::fill_n(record + layout_.stride() - 4, 4, T{0});
-      bool real = true;
-      for (int64_t axis = 0; axis < dims; ++axis) {
-        record[axis] = point[axis];
-        real &= std::isfinite(point[axis]);
+  int64_t columns() const { return layout_.dims() + 1; }
+  T* MutableRecord(int64_t position) { return records_ + position * layout_.stride(); }
+  T* MutableBox(int64_t node) { return boxes_ + 2 * node * layout_.stride(); }
+
+  Plan MakePlan(const Cpu& cpu) const {
+    const int64_t share = std::max(kPointsPerTask, total_ / (8 * cpu.workers()));
+    Plan plan;
+    std::vector<Subtree> large;
+    int64_t room =
+        0;  // in the last task; small clouds share one, so that their buckets fill a vector
+    const auto add = [&](const Subtree& tree) {
+      if (tree.count > share) return large.push_back(tree);
+      if (room <= 0) {
+        plan.tasks.emplace_back();
+        room = kPointsPerTask;
       }
-      layout_.SetIndex(record, first_index + i);
-      count += real;
+      plan.tasks.back().push_back(tree);
+      room -= tree.count;
+    };
+    for (int64_t cloud = 0; cloud < clouds_; ++cloud) {
+      if (roots_[cloud].count > 0) add(roots_[cloud]);
     }
-    roots_[cloud] = {0, begin, count};
+    while (!large.empty()) {
+      for (const Subtree& tree : plan.levels.emplace_back(std::exchange(large, {}))) {
+        add(tree.Left());
+        add(tree.Right());
+      }
+    }
+    return plan;
   }
 
-  void Build(const Job& job) {
-    if (job.tree.count > kLeaf) {
-      Split(job);
-      Build({job.tree.Left(), !job.in_spare});
-      Build({job.tree.Right(), !job.in_spare});
-      return;
+  // Writes the records of some rows, and says whether all are real.
+  bool Collect(const Clouds<T>& clouds, int64_t dims, int64_t begin, int64_t end) {
+    const auto layout = layout_;
+    const auto copy = [&](auto axes) FLEXOPS_INLINE_LAMBDA {
+      int64_t index = clouds.splits ? begin : begin % clouds.size;
+      const int64_t wrap = clouds.splits ? -1 : clouds.size;
+      const T* point = clouds.coordinates + begin * dims;
+      for (T *record = MutableRecord(begin), *last = MutableRecord(end); record < last;
+           record += layout.stride(), point += axes) {
+        std::fill_n(record + layout.stride() - 4, 4, T{0});
+        std::memcpy(record, point, axes * sizeof(T));
+        layout.SetIndex(record, index);
+        if (++index == wrap) index = 0;
+      }
+    };
+    if constexpr (kDims != 0) {
+      dims ? WithConstant<kDims>(dims, copy) : copy(0);
+    } else {
+      copy(dims);
     }
-    Bound(job);
-    if (job.in_spare) {
-      std::copy_n(Buffer(true, job.tree.begin), job.tree.count * layout_.stride(),
-                  Buffer(false, job.tree.begin));
+    auto real = hn::FirstN(d, kLanes<T>);
+    for (int64_t i = begin * dims; i < end * dims; i += kLanes<T>) {
+      real = hn::And(real, hn::IsFinite(LoadSome(d, clouds.coordinates + i, end * dims - i)));
+    }
+    return hn::AllTrue(d, real);
+  }
+
+  void DropUnreal(Subtree& root) {
+    const int64_t end = root.begin + root.count;
+    int64_t next = root.begin;
+    for (int64_t position = next; position < end; ++position) {
+      const T* const record = Record(position);
+      bool real = true;
+      for (int64_t axis = 0; axis < layout_.dims(); ++axis) real &= std::isfinite(record[axis]);
+      std::memmove(MutableRecord(next), record, layout_.stride() * sizeof(T));
+      next += real;
+    }
+    root.count = next - root.begin;
+  }
+
+  void CopyToColumns(int64_t begin, int64_t end) {
+    for (; kDims != 0 && begin + kLanes<T> <= end; begin += kLanes<T>) {
+      Vec<T> values[4];
+      hn::LoadInterleaved4(d, Record(begin), values[0], values[1], values[2], values[3]);
+      FLEXOPS_UNROLL
+      for (int c = 0; c < 4; ++c) hn::StoreU(values[c], d, columns_ + c * pitch_ + begin);
+    }
+    for (; begin < end; ++begin) {
+      for (int64_t c = 0; c < columns(); ++c) columns_[c * pitch_ + begin] = Record(begin)[c];
     }
   }
 
-  // Writes the node's box, and returns its longest axis.
-  int64_t Bound(const Job& job) {
-    const hn::CappedTag<T, 4> d;
-    const int64_t stride = layout_.stride(), count = job.tree.count;
-    const T* const records = Buffer(job.in_spare, job.tree.begin);
-    T* const low = boxes_ + 2 * job.tree.node * stride;
-    T* const high = low + stride;
-    for (int64_t axis = 0; axis < layout_.dims(); axis += hn::Lanes(d)) {
-      auto lowest = hn::LoadU(d, records + (count - 1) * stride + axis), highest = lowest;
-      for (int64_t i = 0; i + 1 < count; i += 2) {
-        const auto a = hn::LoadU(d, records + i * stride + axis);
-        const auto b = hn::LoadU(d, records + (i + 1) * stride + axis);
+  void CopyToRecords(const Subtree& tree, T* records) const {
+    const int64_t pitch = pitch_;
+    const T* from = columns_ + tree.begin;
+    const T* const end = from + tree.count;
+    for (; kDims != 0 && from + kLanes<T> <= end; from += kLanes<T>, records += 4 * kLanes<T>) {
+      hn::StoreInterleaved4(hn::LoadU(d, from), hn::LoadU(d, from + pitch),
+                            hn::LoadU(d, from + 2 * pitch), hn::LoadU(d, from + 3 * pitch), d,
+                            records);
+    }
+    for (; from < end; ++from, records += layout_.stride()) {
+      std::fill_n(records + layout_.stride() - 4, 4, T{0});
+      for (int64_t c = 0; c < columns(); ++c) records[c] = from[c * pitch];
+    }
+  }
+
+  void SplitDown(const Subtree& tree, Waiting& waiting) {
+    if (tree.count > kUnsplit) {
+      Split(tree);
+      SplitDown(tree.Left(), waiting);
+      return SplitDown(tree.Right(), waiting);
+    }
+    waiting.trees[waiting.count++] = tree;
+    if (waiting.count == Buckets::kAtOnce) Finish(waiting);
+  }
+
+  // Writes the waiting nodes' records.
+  void Finish(Waiting& waiting) {
+    const int count = std::exchange(waiting.count, 0);
+    if constexpr (kDims == 0) {
+      for (int i = 0; i < count; ++i) {
+        CopyToRecords(waiting.trees[i], MutableRecord(waiting.trees[i].begin));
+      }
+    } else {
+      int largest = 0;
+      for (int i = 0; i < count; ++i) largest = std::max<int>(largest, waiting.trees[i].count);
+      Buckets buckets(largest);
+      for (int i = 0; i < count; ++i) {
+        const Subtree& tree = waiting.trees[i];
+        T low[kDims];
+        const T length = LongestSide(tree, low).length;
+        buckets.Fill(i, columns_ + tree.begin, pitch_, tree.count, low, length);
+      }
+      buckets.Order<kLeaf>();
+      for (int i = 0; i < count; ++i) {
+        const Subtree tree = waiting.trees[i];
+        HWY_ALIGN T unordered[4 * kBucket];
+        CopyToRecords(tree, unordered);
+        T* const records = MutableRecord(tree.begin);
+#pragma GCC unroll 8
+        for (int to = 0; to < tree.count; ++to) {
+          std::memcpy(records + 4 * to, unordered + 4 * buckets.Place(i, to), 4 * sizeof(T));
+        }
+      }
+    }
+  }
+
+  HWY_INLINE void BoundLeaf(const Subtree& leaf) {
+    const T* const records = Record(leaf.begin);
+    T* const box = MutableBox(leaf.node);
+    EncloseRecords<kLeaf>(layout_, records, leaf.count,
+                          [&](int64_t axis, auto low, auto high) FLEXOPS_INLINE_LAMBDA {
+                            hn::StoreU(low, d4, box + axis);
+                            hn::StoreU(high, d4, box + layout_.stride() + axis);
+                          });
+    layout_.SetIndex(box, layout_.Index(records));
+  }
+
+  HWY_INLINE void JoinBoxes(const Subtree& tree) {
+    const T *const left = Box(tree.Left().node), *const right = Box(tree.Right().node);
+    T* const box = MutableBox(tree.node);
+    for (int64_t low = 0; low < layout_.dims(); low += hn::Lanes(d4)) {
+      const int64_t high = low + layout_.stride();
+      hn::StoreU(hn::Min(hn::LoadU(d4, left + low), hn::LoadU(d4, right + low)), d4, box + low);
+      hn::StoreU(hn::Max(hn::LoadU(d4, left + high), hn::LoadU(d4, right + high)), d4, box + high);
+    }
+    layout_.SetIndex(box, std::min(layout_.Index(left), layout_.Index(right)));
+  }
+
+  void BoundAll(const Subtree& tree) {
+    if (tree.count <= kLeaf) return BoundLeaf(tree);
+    // Nearly all leaves come in full pairs, which need no loop and no call.
+    if (tree.count == 2 * kLeaf) {
+      const Subtree pair = {tree.node, tree.begin, 2 * kLeaf};
+      BoundLeaf(pair.Left());
+      BoundLeaf(pair.Right());
+      return JoinBoxes(pair);
+    }
+    BoundAll(tree.Left());
+    BoundAll(tree.Right());
+    JoinBoxes(tree);
+  }
+
+  struct Side {
+    int64_t axis;
+    T length;
+  };
+
+  // Also writes the low corner of the node's box.
+  Side LongestSide(const Subtree& tree, T* corner) const {
+    Side longest = {0, 0};
+    for (int64_t axis = 0; axis < layout_.dims(); ++axis) {
+      const T* const column = columns_ + axis * pitch_ + tree.begin;
+      auto lowest = hn::Set(d, column[0]), highest = lowest;
+      int64_t i = 0;
+#pragma GCC unroll 2
+      for (; i + 2 * kLanes<T> <= tree.count; i += 2 * kLanes<T>) {
+        const auto a = hn::LoadU(d, column + i), b = hn::LoadU(d, column + i + kLanes<T>);
         lowest = hn::Min(lowest, hn::Min(a, b));
         highest = hn::Max(highest, hn::Max(a, b));
       }
-      hn::StoreU(lowest, d, low + axis);
-      hn::StoreU(highest, d, high + axis);
-    }
-    layout_.SetIndex(low, layout_.Index(records));  // splits are stable, so the first is lowest
-    int64_t longest = 0;
-    T length = 0;
-    for (int64_t axis = 0; axis < layout_.dims(); ++axis) {
-      longest = high[axis] - low[axis] > length ? axis : longest;
-      length = std::max(length, high[axis] - low[axis]);
+      for (; i < tree.count; i += kLanes<T>) {
+        const auto some = hn::LoadNOr(lowest, d, column + i, tree.count - i);
+        lowest = hn::Min(lowest, some);
+        highest = hn::Max(highest, some);
+      }
+      const T low = corner[axis] = hn::ReduceMin(d, lowest);
+      const T length = hn::ReduceMax(d, highest) - low;
+      longest = {length > longest.length ? axis : longest.axis, std::max(length, longest.length)};
     }
     return longest;
   }
 
-  void Split(const Job& job) {
-    const int64_t axis = Bound(job);
-    const int64_t stride = layout_.stride(), count = job.tree.count;
-    const int64_t left_count = job.tree.Left().count;
-    const T* from = Buffer(job.in_spare, job.tree.begin);
-    T* const to = Buffer(!job.in_spare, job.tree.begin);
-
-    T* const keys = to;  // free until the records move
-    for (int64_t i = 0; i < count; ++i) keys[i] = from[i * stride + axis];
-    const Selected<T> cut = Select(keys, keys + count, count, left_count);
-
-    int64_t left = 0, right = left_count;
-    const T* const end = from + count * stride;
-    const auto move = [&](int64_t goes_left) FLEXOPS_INLINE_LAMBDA {
-      std::memcpy(to + (right + ((left - right) & -goes_left)) * stride, from, stride * sizeof(T));
-      left += goes_left;
-      right += 1 - goes_left;
-      from += stride;
-    };
-    // The first of the points on the cut fill up the left side.
-    for (int64_t ties = left_count - cut.smaller; ties > 0;) {
-      const T key = from[axis];
-      ties -= (key <= cut.value) - (key < cut.value);
-      move(key <= cut.value);
+  // Parts the node's columns, stably. The left side moves up in place, and the right side waits in
+  // the room of the node's records.
+  void Split(const Subtree& tree) {
+    const int64_t count = tree.count, left_count = tree.LeftCount(), pitch = pitch_,
+                  width = columns();
+    T* const values = columns_ + tree.begin;
+    T* const spare = MutableRecord(tree.begin);
+    const T* const keys = values + LongestSide(tree, spare).axis * pitch;
+    const Selected<T> cut = Select(keys, count, left_count, spare);
+    const auto cuts = hn::Set(d, cut.value);
+    int64_t ties = left_count - cut.smaller;  // the first points on the cut fill up the left side
+    int64_t i = 0, left = 0;
+    for (; i + kLanes<T> <= count; i += kLanes<T>) {
+      const auto key = hn::LoadU(d, keys + i);
+      auto goes_left = hn::Lt(key, cuts);
+      if (ties > 0) {
+        auto tied = hn::Eq(key, cuts);
+        ties -= hn::CountTrue(d, tied);
+        for (; ties < 0; ++ties)
+          tied = hn::And(tied, hn::FirstN(d, hn::FindKnownLastTrue(d, tied)));
+        goes_left = hn::Or(goes_left, tied);
+      }
+      const auto goes_right = hn::Not(goes_left);
+      int moved = 0;
+#pragma GCC unroll 4
+      for (int64_t c = 0; c < width; ++c) {
+        const auto some = hn::LoadU(d, values + c * pitch + i);
+        moved = StoreChosen(some, goes_left, d, values + c * pitch + left);
+        StoreChosen(some, goes_right, d, spare + c * count + (i - left));
+      }
+      left += moved;
     }
-    while (from != end) move(from[axis] < cut.value);
+    for (; i < count; ++i) {
+      const bool goes_left = keys[i] < cut.value || (keys[i] == cut.value && ties-- > 0);
+      for (int64_t c = 0; c < width; ++c) {
+        (goes_left ? values[c * pitch + left] : spare[c * count + i - left]) =
+            values[c * pitch + i];
+      }
+      left += goes_left;
+    }
+    for (int64_t c = 0; c < width; ++c) {
+      std::copy_n(spare + c * count, count - left_count, values + c * pitch + left_count);
+    }
   }
 
   RecordLayout<T, kDims> layout_;
@@ -203,7 +419,8 @@ class Forest {
   T* records_;
   Subtree* roots_;
   int64_t clouds_;
-  T* spare_ = nullptr;
+  T* columns_ = nullptr;  // [dims + 1, pitch]: the records turned round, while trees are built
+  int64_t pitch_ = 0;
   T* boxes_ = nullptr;
 };
 

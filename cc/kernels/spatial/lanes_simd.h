@@ -25,10 +25,14 @@ class PointLanes {
   }
 
   // Rounding is monotonic, so this is at most the computed d² of any point in the box.
-  HWY_INLINE Vec<T> SquaredToBox(const T* box) const {
+  HWY_INLINE Vec<T> SquaredToBox(const T* low, const T* high, int64_t step) const {
     return SumSquares([&](int64_t axis) FLEXOPS_INLINE_LAMBDA {
-      return hn::Sub(hn::Min(hn::Max(Axis(axis), Low(box, axis)), High(box, axis)), Axis(axis));
+      const auto raised = hn::Max(Axis(axis), Low(low, axis * step));
+      return hn::Sub(hn::Min(raised, Low(high, axis * step)), Axis(axis));
     });
+  }
+  HWY_INLINE Vec<T> SquaredToBox(const T* box) const {
+    return SquaredToBox(box, box + layout_.stride(), 1);
   }
 
   // And this is at least that.

@@ -35,76 +35,116 @@ struct Selected {
 };
 
 // Ranks a few keys by comparing all pairs, which needs no branch.
-template <int kCount, typename T>
-HWY_INLINE Selected<T> SelectAmongFew(const T* keys, int count, int rank) {
-  const Tag<T> d;
-  const hn::RebindToSigned<Tag<T>> di;
-  constexpr int kVectors = kCount / kLanes<T>;
-  Vec<T> mine[kVectors];
-  hn::Vec<decltype(di)> smaller[kVectors];
-  FLEXOPS_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    const int first = std::min(v * kLanes<T>, count);
-    mine[v] = hn::LoadNOr(hn::Set(d, kInfinity<T>), d, keys + first, count - first);
-    smaller[v] = hn::Zero(di);
-  }
-  for (int i = 0; i < count; ++i) {
-    const auto other = hn::Set(d, keys[i]);
+template <typename T>
+class FewKeys {
+ public:
+  static constexpr int kMax = 32;
+
+  // Reads kMax keys, and ignores those beyond `count`.
+  HWY_INLINE FewKeys(const T* keys, int count) {
     FLEXOPS_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      smaller[v] = hn::Sub(smaller[v], hn::BitCast(di, hn::VecFromMask(d, hn::Lt(other, mine[v]))));
+      const auto real = hn::Lt(hn::Iota(di, v * kLanes<T>), hn::Set(di, count));
+      keys_[v] = hn::IfThenElse(hn::RebindMask(d, real), hn::LoadU(d, keys + v * kLanes<T>),
+                                hn::Set(d, kInfinity<T>));
+      smaller_[v] = hn::Zero(di);
+    }
+    for (int i = 0; i < count; ++i) {
+      const auto other = hn::Set(d, keys[i]);
+      FLEXOPS_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const auto above = hn::RebindMask(di, hn::Lt(other, keys_[v]));
+        smaller_[v] = hn::Sub(smaller_[v], hn::VecFromMask(di, above));
+      }
     }
   }
-  // The key sought is the largest that has at most `rank` below it.
-  auto value = hn::Set(d, -kInfinity<T>);
-  auto below = hn::Zero(di);
-  FLEXOPS_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    const auto too_high = hn::Gt(smaller[v], hn::Set(di, rank));
-    value = hn::IfThenElse(hn::RebindMask(d, too_high), value, hn::Max(value, mine[v]));
-    below = hn::Max(below, hn::IfThenZeroElse(too_high, smaller[v]));
+
+  // The key sought is the largest that has at most `rank` below it. A rank before the first gives
+  // -inf.
+  HWY_INLINE Selected<T> At(int rank) const {
+    auto value = hn::Set(d, -kInfinity<T>);
+    auto below = hn::Zero(di);
+    FLEXOPS_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const auto too_high = hn::Gt(smaller_[v], hn::Set(di, rank));
+      value = hn::IfThenElse(hn::RebindMask(d, too_high), value, hn::Max(value, keys_[v]));
+      below = hn::Max(below, hn::IfThenZeroElse(too_high, smaller_[v]));
+    }
+    return {hn::ReduceMax(d, value), hn::ReduceMax(di, below)};
   }
-  return {hn::ReduceMax(d, value), hn::ReduceMax(di, below)};
+
+ private:
+  static constexpr int kVectors = kMax / kLanes<T>;
+  static constexpr Tag<T> d{};
+  static constexpr hn::RebindToSigned<Tag<T>> di{};
+
+  Vec<T> keys_[kVectors];
+  hn::Vec<hn::RebindToSigned<Tag<T>>> smaller_[kVectors];
+};
+
+struct Kept {
+  int64_t below, count;
+};
+
+// Copies the keys in [low, high] to `kept`, and may write one vector more.
+template <typename T>
+HWY_NOINLINE Kept KeepBetween(const T* keys, int64_t count, T low, T high, T* kept) {
+  const Tag<T> d;
+  const hn::RebindToSigned<Tag<T>> di;
+  const auto lows = hn::Set(d, low), highs = hn::Set(d, high);
+  auto below = hn::Zero(di);
+  T* next = kept;
+  const auto keep = [&](Vec<T> some) FLEXOPS_INLINE_LAMBDA {
+    const auto is_below = hn::Lt(some, lows);
+    below = hn::Sub(below, hn::VecFromMask(di, hn::RebindMask(di, is_below)));
+    next += StoreChosen(some, hn::AndNot(is_below, hn::Le(some, highs)), d, next);
+  };
+  int64_t i = 0;
+#pragma GCC unroll 2
+  for (; i + kLanes<T> <= count; i += kLanes<T>) keep(hn::LoadU(d, keys + i));
+  keep(hn::LoadNOr(hn::NaN(d), d, keys + i, count - i));
+  return {hn::ReduceSum(di, below), next - kept};
 }
 
-// The key that sorting would put at `rank`. Keys are finite. Overwrites `keys` and `spare`,
-// which both hold `count` values.
+// The key that sorting would put at `rank`. Keys are finite, and `scratch` holds 4 * count values.
+// Each round keeps the keys between two of a sample, which most likely enclose the one sought.
 template <typename T>
-HWY_INLINE Selected<T> Select(T* keys, T* spare, int64_t count, int64_t rank) {
-  const Tag<T> d;
-  constexpr int kFew = 4 * kLanes<T>;
-  constexpr int kMaxRounds = 64;  // beyond it, the keys are arranged against our pivots
+Selected<T> Select(const T* keys, int64_t count, int64_t rank, T* scratch) {
+  constexpr int kFew = FewKeys<T>::kMax;
+  constexpr int kMargin = 4;      // in the sample's ranks
+  constexpr int kMaxRounds = 64;  // beyond it, the keys are arranged against our samples
+  T *kept = scratch, *other = scratch + 2 * count;
+  HWY_ALIGN T few[kFew] = {};
   int64_t dropped_below = 0;
-  for (int round = 0; count > kFew; ++round) {
-    const T a = keys[count / 7], b = keys[count / 2], c = keys[count - 1 - count / 5];
-    T pivot = std::max(std::min(a, b), std::min(std::max(a, b), c));
-    if (round >= kMaxRounds) {
-      std::nth_element(keys, keys + rank, keys + count);
-      pivot = keys[rank];
+  for (int round = 0, margin = kMargin; count > kFew; ++round) {
+    // Steps of the golden ratio spread evenly, and fall in with no period of the data.
+    FLEXOPS_UNROLL
+    for (uint32_t i = 0; i < kFew; ++i) few[i] = keys[uint64_t{i * 0x9e3779b9u} * count >> 32];
+    const FewKeys<T> sample(few, kFew);
+    const int expected = rank * kFew / count;
+    T low = sample.At(expected - margin).value, high = sample.At(expected + margin).value;
+    if (HWY_UNLIKELY(round >= kMaxRounds)) {
+      std::nth_element(kept, kept + rank, std::copy_n(keys, count, kept));
+      low = high = kept[rank];
     }
-    const auto pivots = hn::Set(d, pivot);
-    int64_t low = 0, high = 0, i = 0;
-    for (; i + kLanes<T> <= count; i += kLanes<T>) {
-      const auto some = hn::LoadU(d, keys + i);
-      low += StoreChosen(some, hn::Lt(some, pivots), d, keys + low);
-      high += StoreChosen(some, hn::Gt(some, pivots), d, spare + high);
+    Kept found = KeepBetween(keys, count, low, high, kept);
+    if (rank < found.below) {
+      found = KeepBetween(keys, count, -kInfinity<T>, std::nextafter(low, -kInfinity<T>), kept);
+    } else if (rank >= found.below + found.count) {
+      found = KeepBetween(keys, count, std::nextafter(high, kInfinity<T>), kInfinity<T>, kept);
+    } else if (low == high) {
+      return {low, dropped_below + found.below};
     }
-    for (; i < count; ++i) {
-      const T key = keys[i];
-      keys[low] = spare[high] = key;
-      low += key < pivot;
-      high += key > pivot;
-    }
-    if (rank >= low && rank < count - high) return {pivot, dropped_below + low};
-    const bool go_high = rank >= low;
-    const int64_t dropped = go_high ? count - high : 0;
-    dropped_below += dropped;
-    rank -= dropped;
-    count = go_high ? high : low;
-    if (go_high) std::swap(keys, spare);
+    // Among masses of equal keys, only a single pivot is sure to drop some.
+    margin = found.count > count - count / 8 ? 0 : kMargin;
+    dropped_below += found.below;
+    rank -= found.below;
+    count = found.count;
+    keys = kept;
+    std::swap(kept, other);
   }
-  Selected<T> selected = count <= kFew / 2 ? SelectAmongFew<kFew / 2>(keys, count, rank)
-                                           : SelectAmongFew<kFew>(keys, count, rank);
+  std::copy_n(keys, count, few);
+  Selected<T> selected = FewKeys<T>(few, count).At(rank);
   selected.smaller += dropped_below;
   return selected;
 }
