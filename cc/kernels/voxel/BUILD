@@ -9,7 +9,10 @@ kernel(
         "//cc/kernels/common:invert.h",
         "//cc/kernels/cumsum:cumsum.h",
     ],
-    cpu_srcs = glob(["*_cpu.cc"]),
+    cpu_srcs = glob([
+        "*_cpu.cc",
+        "*_simd.h",
+    ]),
     gpu_srcs = glob(["*.cu"]),
     spatial = True,
 )
