@@ -1,9 +1,10 @@
-// Sampling, voxels, interpolation and normals.
+// Sampling, spatial order, voxels, interpolation and normals.
 #include "benchmarks/gpu/bench.h"
 #include "cc/kernels/interpolate/interpolate.h"
 #include "cc/kernels/knn/knn.h"
 #include "cc/kernels/normals/normals.h"
 #include "cc/kernels/relief/relief.h"
+#include "cc/kernels/order/order.h"
 #include "cc/kernels/sample/sample.h"
 #include "cc/kernels/voxel/voxel.h"
 
@@ -29,6 +30,14 @@ void TimeSamplers(Bench& bench, const Clouds<float>& cloud) {
   });
 }
 
+void TimeOrder(Bench& bench, const Clouds<float>& cloud) {
+  int32_t* const order = bench.Array<int32_t>(cloud.size);
+  int32_t* const ranks = bench.Array<int32_t>(cloud.size);
+  bench.Time("Spatial order", [&](const Gpu& gpu) {
+    Require(SpatialOrder<Gpu, float>()(gpu, {cloud, order, ranks}));
+  });
+}
+
 void TimeVoxels(Bench& bench, const float* points, int64_t size) {
   const int64_t splits[] = {0, size}, cells = std::ceil(std::cbrt(size / 10.0));
   const int64_t most_voxels = (cells + 1) * (cells + 1) * (cells + 1);
@@ -48,6 +57,7 @@ void TimeAll(Bench& bench, int64_t size) {
   const float* const points = bench.Upload(OrderedPoints(size));
   const Clouds<float> cloud = {points, 1, size, nullptr};
   TimeSamplers(bench, cloud);
+  TimeOrder(bench, cloud);
   TimeVoxels(bench, points, size);
 
   int32_t* const indices = bench.Array<int32_t>(size * kNeighbors);

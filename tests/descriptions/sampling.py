@@ -59,6 +59,10 @@ DESCRIPTIONS = [
         cases={
             "farthest_point_sample": Case(_batch, {"num_samples": 5}),
             "farthest_point_sample-packed": Case(_packed, {"num_samples": [1, 0, 5]}),
+            # In a large cloud, these are enough for threads to share.
+            "farthest_point_sample-many": Case(
+                partial(two_sets, names=["points"]), {"num_samples": 3000}
+            ),
         },
         differentiable=False,
         absurd={"samples": (_TOO_MANY, NO_ROOM_FOR_OUTPUT)},

@@ -5,8 +5,9 @@ import tensorflow as tf
 
 from tests.descriptions._examples import (
     AT_QUERIES,
+    LARGEST,
     NEIGHBORS,
-    NO_ROOM_FOR_SCRATCH,
+    NO_ROOM_FOR_OUTPUT,
     POINT,
     POINTS,
     ROW_SPLITS,
@@ -85,10 +86,7 @@ DESCRIPTIONS = [
             )
         },
         absurd={
-            "scratch": (
-                {"features": POINT[:, :0], "voxels": [0], "num_voxels": 2**28},
-                NO_ROOM_FOR_SCRATCH,
-            )
+            "means": ({"features": POINT, "voxels": [0], "num_voxels": LARGEST}, NO_ROOM_FOR_OUTPUT)
         },
     ),
 ]

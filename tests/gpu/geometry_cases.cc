@@ -1,5 +1,6 @@
-// Sampling, voxels, weighted sums, normals and relief features.
+// Sampling, spatial order, voxels, weighted sums, normals and relief features.
 #include "tests/gpu/geometry_trial.h"
+#include "tests/gpu/order_trial.h"
 
 namespace flexops {
 namespace {
@@ -61,6 +62,19 @@ void Highest() {
   CheckHighest({}, {2, 0}, {2, 3});
 }
 
+void Order() {
+  // Either side of each round that merges bounds.
+  for (int size : {0, 1, 32, 33, 1024, 1025}) CheckOrder(Uniform<float>(2 * size * 3), {2, size});
+  CheckOrder(Awkward<float>(341, 3), kPacked);
+  CheckOrder(Uniform<double>(341 * 3, 6277500, 6277501), kPacked);
+  CheckOrder(Uniform<float>(300, -3e38, 3e38), {1, 100});
+  // More clouds than one sort has bits for.
+  std::vector<int64_t> splits(33000, 0);
+  for (size_t i = 0; i < splits.size(); ++i) splits[i] = i / 256 * 3;
+  splits.back() += 40;
+  CheckOrder(Uniform<float>(splits.back() * 3), Shares(splits));
+}
+
 void Voxels() {
   for (int dims : {1, 3, 5}) CheckVoxelize(Awkward<float>(341, dims), dims, kPacked, 1.7f);
   CheckVoxelize(Uniform<double>(341 * 3, 6277500, 6277501), 3, kPacked, 0.3);
@@ -105,6 +119,7 @@ const Cases cases({
     {"farthest_in_rounds", FarthestInRounds},
     {"farthest_after_rounds", FarthestAfterRounds},
     {"highest_scores", Highest},
+    {"spatial_order", Order},
     {"voxelize", Voxels},
     {"voxel_means", Means},
     {"weighted_sums", Weighted},

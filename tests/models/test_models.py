@@ -4,11 +4,10 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import tf_flexops as fx
 from tests.helpers import assert_same, normal, run_python
-from tf_flexops.ops._ordering import argsort, spatial_order
 
 KINDS = [fx.models.FlexSegmenter, fx.models.FlexClassifier]
 kinds = pytest.mark.parametrize("kind", KINDS)
@@ -27,17 +26,6 @@ def small(kind, **options):
 @pytest.fixture(scope="module", params=KINDS)
 def model(request):
     return request.param(3)
-
-
-def test_spatial_order_is_morton_order_with_padding_last(rng):
-    cells = rng.integers(0, 2**16, (500, 3))
-    cells[:2] = [[0] * 3, [2**16 - 1] * 3]
-    codes = sum(((cells >> bit & 1) @ [4, 2, 1]) << 3 * bit for bit in range(16))
-    points = cells + np.where(cells % (2**16 - 1) > 0, 0.5, 0) + 6_277_500
-    points[[5, 7], 1], codes[[5, 7]] = (np.inf, np.nan), 2**60
-    order = spatial_order(tf.constant(points))
-    assert_array_equal(order, np.argsort(codes, kind="stable"))
-    assert_array_equal(argsort(order), np.argsort(order))
 
 
 @pytest.mark.parametrize("n", [0, 1, 2, 5, 17, 300])

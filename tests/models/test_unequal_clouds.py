@@ -9,8 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tf_flexops as fx
 from tests.helpers import ROOT, assert_same, normal, run_python
 from tests.xla_helpers import CPU, GPU, pretend
-from tf_flexops.models._pyramid import order_each_cloud
-from tf_flexops.ops._ordering import spatial_order
 
 SEGMENTER, CLASSIFIER = fx.models.FlexSegmenter, fx.models.FlexClassifier
 SIZES = (0, 70, 1, 0, 2, 5, 130, 17, 0)
@@ -41,13 +39,6 @@ def small(kind, **options):
     """With one scale it is quick to trace."""
     keras.utils.set_random_seed(0)
     return kind(3, **{"widths": (4,), "k": 4} | options)
-
-
-def test_each_cloud_is_ordered_as_on_its_own(rng):
-    clouds = batch(rng, dtype="float64")[0] + np.array([0, 6_277_500, 0])
-    starts = clouds.row_starts().numpy()
-    expected = [spatial_order(clouds[b]) + start for b, start in enumerate(starts)]
-    assert_array_equal(order_each_cloud(clouds.values, clouds.row_splits), np.concatenate(expected))
 
 
 @pytest.mark.parametrize(

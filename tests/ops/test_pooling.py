@@ -130,6 +130,21 @@ def test_16_bit_sums_are_rounded_to_nearest_even(rng, dtype):
     assert_array_equal(cast(fx.global_pool(values, "sum"), "float32"), cast(expected, "float32"))
 
 
+@feature_types
+@reductions
+def test_long_clouds_give_the_bits_that_they_give_among_many(rng, reduction, dtype):
+    """A few long lists are shared among threads. Empty clouds make the average list short."""
+    features, splits = normal(rng, (50_000, 21), dtype), [0, 0, 256, 9_001, 20_000, 50_000]
+    features[:, 0], features[30_000, 1] = -np.abs(features[:, 0]) - 1, np.nan
+    mask = rng.random(50_000) < 0.9
+    mask[9_001:21_000], mask[30_000] = False, True
+    few, many = (
+        fx.global_pool(features, reduction, mask=mask, row_splits=splits + [50_000] * empty)
+        for empty in (0, 50)
+    )
+    assert few.numpy().tobytes() == many[:5].numpy().tobytes()
+
+
 def test_a_long_float32_mean_keeps_its_precision():
     mean = fx.global_pool(np.full((10**6, 1), 0.1, np.float32), "mean")
     np.testing.assert_allclose(mean, 0.1, rtol=1e-4)

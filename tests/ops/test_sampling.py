@@ -67,6 +67,16 @@ def test_farthest_in_clouds_that_the_cpu_sweeps(backend, kind):
     assert_array_equal(*(fx.farthest_point_sample(x, 60_000) for x in (points, padded)))
 
 
+@position_types
+def test_farthest_in_a_cloud_that_threads_share(backend, rng, position_type):
+    clouds = [awkward_cloud(rng, 50, 3, position_type), normal(rng, (40_000, 3), position_type)]
+    clouds[1][::9], clouds[1][1:20_000:2] = np.nan, clouds[1][20_000::2]
+    points, splits = fx.pack(clouds)
+    padded = np.pad(points, [(0, 0), (0, 1)])
+    found = (fx.farthest_point_sample(x, [9, 40_000], row_splits=splits) for x in (points, padded))
+    assert_array_equal(*found)
+
+
 def test_all_points_give_a_permutation(backend, rng):
     assert_array_equal(fx.farthest_point_sample(np.ones((300_000, 3)), 300_000), np.arange(300_000))
     points = np.repeat(normal(rng, (5000, 3)), 2, 0)

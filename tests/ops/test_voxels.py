@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -44,15 +46,18 @@ def test_features(backend, rng, dtype, channels):
     check(points, 3, features)
 
 
-def test_many_voxels(backend, rng):
+@pytest.mark.parametrize("last", [0, 1e9], ids=["short keys", "long keys"])
+def test_many_voxels(backend, rng, last):
     points, splits = normal(rng, (70_000, 3)), [0, 32_768, 32_768, 40_001, 70_000]
-    points[::13] = np.nan
+    points[::13], points[-1] = np.nan, last
     voxels = fx.voxel_downsample(points, 0.1, row_splits=splits)
     cloud = np.float32(np.repeat(range(4), np.diff(splits)))
     inverse = naive.voxel_of_each_point(np.c_[points, cloud], 0.1)
     assert_array_equal(voxels.inverse, inverse)
     sums = [np.bincount(inverse + 1, np.nan_to_num(axis))[1:] for axis in points.T]
-    assert_close(voxels.points, np.transpose(sums / np.bincount(inverse + 1)[1:]), "float32")
+    means = np.transpose(sums / np.bincount(inverse + 1)[1:])
+    assert_close(voxels.points[:-1], means[:-1], "float32")  # the last would set the scale
+    assert_close(voxels.points[-1], means[-1], "float32")
 
 
 @position_types
@@ -63,6 +68,26 @@ def test_map_coordinates_and_outliers(backend, rng, position_type):
     points[[5, 50, 60, 70]] = [[1e7, 0, 0], [-1e7, 1e7, 1e7], [3e38, 0, 0], [0, -3e38, 0]]
     check(points, 0.5)
     check(points, 1e-9)
+
+
+@position_types
+@pytest.mark.parametrize(("dims", "bits"), [(1, 23), (2, 23), (3, 21)])
+def test_cells_at_the_ends_of_a_short_key(backend, position_type, dims, bits):
+    """Each axis has that many bits, around the first point's cell. Farther cells must not wrap."""
+    for reach in 2 ** (bits - 1) + np.array([-1, 0, 1, 2 ** (bits - 1)]):
+        for steps in ([0, 1, reach], [0, 1, -reach], [0, -1, reach, -reach]):
+            cells = np.array(list(itertools.product(steps, repeat=dims)), position_type)
+            voxels = fx.voxel_downsample(np.tile(cells + 7, (2, 1)), 1)
+            assert_array_equal(voxels.inverse, np.tile(np.arange(len(cells)), 2))
+
+
+def test_many_clouds_in_the_same_cells(backend, rng):
+    points = np.tile(awkward_cloud(rng, 5), (9000, 1))
+    voxels = fx.voxel_downsample(points, 3, row_splits=np.arange(9001) * 5)
+    alone = naive.voxel_of_each_point(points[:5], 3)
+    splits = np.arange(9001) * (alone.max() + 1)
+    assert_array_equal(voxels.row_splits, splits)
+    assert_array_equal(voxels.inverse, np.where(alone < 0, -1, alone + splits[:-1, None]).ravel())
 
 
 def test_cells_either_side_of_zero(backend):

@@ -11,7 +11,7 @@ from tf_flexops.layers._base import Shape, count_clouds
 from tf_flexops.layers._ragged import NeedsChannels, as_ragged
 from tf_flexops.models._blocks import Encoder
 from tf_flexops.models._export import write_saved_model
-from tf_flexops.models._pyramid import Pyramid, Scale, order_each_cloud
+from tf_flexops.models._pyramid import Pyramid, Scale
 from tf_flexops.models._unequal_clouds import (
     UnequalClouds,
     is_unequal,
@@ -20,6 +20,7 @@ from tf_flexops.models._unequal_clouds import (
 )
 from tf_flexops.ops._clouds import as_points, is_real
 from tf_flexops.ops._options import check_number, check_positive_int
+from tf_flexops.ops._ordering import spatial_order
 from tf_flexops.ops._shapes import one_for_each_row
 from tf_flexops.ops.grouping import group
 
@@ -220,12 +221,17 @@ class Network(PointModel):
         self, inputs: Any, row_splits: tf.Tensor | None = None
     ) -> tuple[list[tf.Tensor], list[Scale], tf.Tensor]:
         """Returns each scale's features and points, and the order in which it holds the input."""
+        order = spatial_order(inputs[0], row_splits).order
+        return *self._encode_in_order(inputs, order, row_splits), order
+
+    def _encode_in_order(
+        self, inputs: Any, order: tf.Tensor, row_splits: tf.Tensor | None
+    ) -> tuple[list[tf.Tensor], list[Scale]]:
+        """`order` is spatial, since gathering from shuffled points costs several times as much."""
         positions, features = inputs
         features = tf.where(is_real(positions), tf.cast(features, self.compute_dtype), 0)
-        # Gathering from shuffled points costs several times as much.
-        order = order_each_cloud(positions, row_splits)
         scales = self.pyramid(group(positions, order), row_splits=row_splits)
-        return self.encoder((group(features, order), scales)), scales, order
+        return self.encoder((group(features, order), scales)), scales
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"length_scale": self.length_scale}

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_flexops import layers
 from tf_flexops.layers._base import FlexopsLayer
 from tf_flexops.ops._clouds import is_real, no_splits
-from tf_flexops.ops._ordering import argsort, spatial_order
+from tf_flexops.ops._ordering import spatial_order
 from tf_flexops.ops._ragged import row_ids
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import global_pool
@@ -74,7 +74,7 @@ class Pyramid(FlexopsLayer):
         coarse = _Clouds(samples, *splits)
         wanted = coarse.ranks() * STRIDE < coarse.spread(clouds.counts())
         samples = tf.where(wanted, samples, math.nan)
-        return _Clouds(group(samples, order_each_cloud(samples, coarse.row_splits)), *splits)
+        return _Clouds(group(samples, spatial_order(samples, coarse.row_splits).order), *splits)
 
 
 class _Clouds(NamedTuple):
@@ -112,24 +112,6 @@ class _Clouds(NamedTuple):
     def _starts(self) -> tf.Tensor:
         assert self.row_splits is not None
         return self.row_splits[:-1, tf.newaxis]
-
-
-def order_each_cloud(positions: tf.Tensor, row_splits: tf.Tensor | None) -> tf.Tensor:
-    """The permutation that gives each cloud the `spatial_order` that it has on its own."""
-    if row_splits is None:
-        return spatial_order(positions)
-    halves, real = tf.stop_gradient(positions) / 2, is_real(positions)[:, 0]
-    clouds = _Clouds(positions, row_splits)
-
-    def highest(values: tf.Tensor) -> tf.Tensor:
-        return clouds.spread(global_pool(values, "max", mask=real, row_splits=row_splits))
-
-    # Once each cloud fills the unit cube, one grid over all of them is each one's own grid.
-    offsets = halves + highest(-halves)
-    extents = highest(tf.reduce_max(offsets, -1, keepdims=True))
-    in_cube = tf.where(real[:, tf.newaxis], tf.math.divide_no_nan(offsets, extents), math.nan)
-    order = spatial_order(in_cube)
-    return group(order, argsort(group(row_ids(positions, row_splits), order)))
 
 
 def _typical_distance(distances: tf.Tensor, row_splits: tf.Tensor | None) -> tf.Tensor:

@@ -11,7 +11,7 @@ from tf_flexops.models._blocks import Up
 from tf_flexops.models._class_weights import PointWeighting
 from tf_flexops.models._network import Network
 from tf_flexops.ops._clouds import is_real
-from tf_flexops.ops._ordering import argsort
+from tf_flexops.ops._ordering import spatial_order
 from tf_flexops.ops.grouping import group
 
 
@@ -83,9 +83,10 @@ class FlexSegmenter(Network, PointWeighting):
     def _compute_logits(
         self, positions: tf.Tensor, features: tf.Tensor, row_splits: tf.Tensor | None
     ) -> tf.Tensor:
-        encoded, scales, order = self.encode([positions, features], row_splits)
+        order, ranks = spatial_order(positions, row_splits)
+        encoded, scales = self._encode_in_order([positions, features], order, row_splits)
         features = encoded[-1]
         for level, up in reversed(list(enumerate(self.ups))):
             features = up([features, scales[level + 1], encoded[level], scales[level]])
         logits = tf.where(is_real(scales[0].positions), self.logits(self.hidden(features)), 0)
-        return group(logits, argsort(order))
+        return group(logits, ranks)

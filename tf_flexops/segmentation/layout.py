@@ -42,4 +42,5 @@ class Layout:
 
     def route(self) -> list[int]:
         """An order of the files in which most of one's neighbours were those of the one before."""
-        return spatial_order(np.pad(self._boxes.mean(axis=1), [(0, 0), (0, 1)])).numpy().tolist()
+        centres = np.pad(self._boxes.mean(axis=1), [(0, 0), (0, 1)])
+        return spatial_order(centres).order.numpy().tolist()

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "cc/kernels/common/simd.h"
 #include "cc/kernels/flex_pool/flex_pool.h"
 
@@ -49,11 +51,10 @@ HWY_INLINE int64_t CountSources(const Lists& lists, int64_t begin, int64_t end) 
 
 // Calls reduce(block) over all rows and channels, and prefetches the rows of `values`.
 template <int kMaxVectors, typename T, typename Reduce>
-Status ForEachBlock(const Cpu& cpu, const Lists& lists, int64_t channels, const T* values,
-                    int32_t* counts, Reduce&& reduce) {
+void ForEachBlock(const Cpu& cpu, const Lists& lists, int64_t channels, const T* values,
+                  int32_t* counts, Reduce&& reduce) {
   using A = Accumulator<T>;
-  FLEXOPS_RETURN_IF_ERROR(CheckLists(cpu, lists));
-  if (channels == 0 && counts == nullptr) return {};
+  if (channels == 0 && counts == nullptr) return;
   const auto reduce_rows = [=](int64_t cloud, int64_t begin, int64_t end) {
     const int64_t cloud_values = lists.sources * channels;
     const RowPrefetcher<T> prefetch(lists, cloud, values + cloud * cloud_values, channels);
@@ -76,15 +77,30 @@ Status ForEachBlock(const Cpu& cpu, const Lists& lists, int64_t channels, const 
   cpu.ParallelRanges(
       lists.total_rows(), RowsPerTask(lists, channels),
       [&](int64_t begin, int64_t end, int) { ForEachCloud(lists, begin, end, reduce_rows); });
-  return {};
 }
 
-// Stores the sum of term(offset, readable) over the entries i for which counts(i). Long lists
-// are summed in chunks, which bounds the rounding error.
-template <typename B, typename T, typename Counts, typename Term>
-HWY_INLINE void StoreSum(const B& block, int64_t divisor, T* output, Counts&& counts, Term&& term) {
+// Results are rounded to T, unless they are only parts of results.
+template <typename T>
+struct Results {
   using A = Accumulator<T>;
-  constexpr int64_t kChunk = 256;
+
+  HWY_INLINE void Store(Vec<A> vector, int64_t offset, int64_t lanes) const {
+    if (parts != nullptr) return StoreNarrow(vector, parts + offset, lanes);
+    StoreNarrow(vector, whole + offset, lanes);
+  }
+
+  T* whole;
+  A* parts = nullptr;
+};
+
+// Long lists are summed in chunks, which bounds the rounding error.
+constexpr int64_t kChunk = 256;
+
+// Stores the sum of term(offset, readable) over the entries i for which counts(i).
+template <typename B, typename T, typename Counts, typename Term>
+HWY_INLINE void StoreSum(const B& block, int64_t divisor, Results<T> results, Counts&& counts,
+                         Term&& term) {
+  using A = Accumulator<T>;
   const Tag<A> d;
   Vec<A> totals[B::kSize];
   FLEXOPS_UNROLL
@@ -104,26 +120,32 @@ HWY_INLINE void StoreSum(const B& block, int64_t divisor, T* output, Counts&& co
   }
   block.WriteRow([&](int v, int64_t offset, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
     const auto total = divisor > 1 ? hn::Div(totals[v], hn::Set(d, divisor)) : totals[v];
-    StoreNarrow(total, output + offset, lanes);
+    results.Store(total, offset, lanes);
   });
 }
 
 template <typename T>
-Status PoolSum(const Cpu& cpu, const FlexPoolArgs<T>& args) {
-  const auto sum = [args](const auto& block) FLEXOPS_INLINE_LAMBDA {
+void PoolSum(const Cpu& cpu, const FlexPoolArgs<T>& args, Results<T> results) {
+  const auto sum = [args, results](const auto& block) FLEXOPS_INLINE_LAMBDA {
     StoreSum(
-        block, args.reduction == Reduction::kMean ? block.count : 1, args.output,
+        block, args.reduction == Reduction::kMean ? block.count : 1, results,
         [&](int64_t i) { return block.list[i] >= 0; },
         [&](int64_t offset, int64_t readable)
             FLEXOPS_INLINE_LAMBDA { return LoadWide(args.features + offset, readable); });
   };
-  return ForEachBlock<4>(cpu, args.lists, args.channels, args.features, args.counts, sum);
+  ForEachBlock<4>(cpu, args.lists, args.channels, args.features, args.counts, sum);
+}
+
+// x86's maximum keeps a NaN in its second operand, and a set mask is a NaN.
+template <typename A>
+HWY_INLINE Vec<A> Raise(Vec<A> maximum, Vec<A> value) {
+  return hn::Or(hn::Max(value, maximum), hn::VecFromMask(Tag<A>(), hn::IsNaN(value)));
 }
 
 template <typename T>
-Status PoolMax(const Cpu& cpu, const FlexPoolArgs<T>& args) {
+void PoolMax(const Cpu& cpu, const FlexPoolArgs<T>& args, Results<T> results) {
   using A = Accumulator<T>;
-  const auto maximize = [args](const auto& block) FLEXOPS_INLINE_LAMBDA {
+  const auto maximize = [args, results](const auto& block) FLEXOPS_INLINE_LAMBDA {
     const Tag<A> d;
     Vec<A> maxima[std::decay_t<decltype(block)>::kSize];
     FLEXOPS_UNROLL
@@ -131,21 +153,78 @@ Status PoolMax(const Cpu& cpu, const FlexPoolArgs<T>& args) {
     for (int64_t i = 0; i < block.length; ++i) {
       if (block.list[i] < 0) continue;
       block.ReadEntry(i, [&](int v, int64_t offset, int64_t readable) FLEXOPS_INLINE_LAMBDA {
-        // x86's maximum keeps a NaN in its second operand, and a set mask is a NaN.
-        const auto value = LoadWide(args.features + offset, readable);
-        maxima[v] = hn::Or(hn::Max(value, maxima[v]), hn::VecFromMask(d, hn::IsNaN(value)));
+        maxima[v] = Raise<A>(maxima[v], LoadWide(args.features + offset, readable));
       });
     }
-    block.WriteRow([&](int v, int64_t offset, int64_t lanes) FLEXOPS_INLINE_LAMBDA {
-      StoreNarrow(maxima[v], args.output + offset, lanes);
-    });
+    block.WriteRow([&](int v, int64_t offset, int64_t lanes)
+                       FLEXOPS_INLINE_LAMBDA { results.Store(maxima[v], offset, lanes); });
   };
-  return ForEachBlock<8>(cpu, args.lists, args.channels, args.features, args.counts, maximize);
+  ForEachBlock<8>(cpu, args.lists, args.channels, args.features, args.counts, maximize);
+}
+
+template <typename T>
+void PoolLists(const Cpu& cpu, const FlexPoolArgs<T>& args, Results<T> results) {
+  args.reduction == Reduction::kMax ? PoolMax(cpu, args, results) : PoolSum(cpu, args, results);
+}
+
+// Lets threads share the long lists of one cloud. Each chunk is pooled as a list of its own, and
+// the chunks are merged in order, which gives the bits that PoolLists would.
+template <typename T>
+void PoolChunks(const Cpu& cpu, const FlexPoolArgs<T>& args) {
+  using A = Accumulator<T>;
+  const Lists& lists = args.lists;
+  const int64_t channels = args.channels;
+  int64_t* const splits = cpu.Allocate<int64_t>(lists.size / kChunk + lists.rows + 1);
+  int64_t* const first_chunks = cpu.Allocate<int64_t>(lists.rows + 1);
+  int64_t chunks = 0;
+  for (int64_t row = 0; row < lists.rows; ++row) {
+    first_chunks[row] = chunks;
+    for (int64_t i = lists.Begin(0, row); i < lists.End(0, row); i += kChunk) splits[chunks++] = i;
+  }
+  first_chunks[lists.rows] = chunks;
+  splits[chunks] = lists.Begin(0, lists.rows);
+
+  const bool is_max = args.reduction == Reduction::kMax;
+  FlexPoolArgs<T> chunked = args;
+  chunked.lists.rows = chunks;
+  chunked.lists.ragged = true;
+  chunked.lists.splits = splits;
+  chunked.reduction = is_max ? Reduction::kMax : Reduction::kSum;
+  chunked.counts = cpu.Allocate<int32_t>(chunks);
+  A* const parts = cpu.Allocate<A>(chunks, channels);
+  PoolLists(cpu, chunked, {nullptr, parts});
+
+  cpu.ParallelFor(lists.rows, [&](int64_t row, int) {
+    const Tag<A> d;
+    const int64_t begin = first_chunks[row], end = first_chunks[row + 1];
+    const int64_t count = std::accumulate(chunked.counts + begin, chunked.counts + end, int64_t{0});
+    args.counts[row] = SaturatedCount(count);
+    for (int64_t c = 0; c < channels; c += kLanes<A>) {
+      auto total = hn::Set(d, is_max && count > 0 ? -kInfinity<A> : A{0});
+      for (int64_t chunk = begin; chunk < end; ++chunk) {
+        if (chunked.counts[chunk] == 0) continue;
+        const auto part =
+            LoadSome(d, parts + chunk * channels + c, (chunks - chunk) * channels - c);
+        total = is_max ? Raise<A>(total, part) : hn::Add(total, part);
+      }
+      if (args.reduction == Reduction::kMean && count > 1)
+        total = hn::Div(total, hn::Set(d, count));
+      StoreNarrow(total, args.output + row * channels + c, channels - c);
+    }
+  });
 }
 
 template <typename T>
 Status Pool(const Cpu& cpu, const FlexPoolArgs<T>& args) {
-  return args.reduction == Reduction::kMax ? PoolMax(cpu, args) : PoolSum(cpu, args);
+  const Lists& lists = args.lists;
+  FLEXOPS_RETURN_IF_ERROR(CheckLists(cpu, lists));
+  constexpr int64_t kLongList = 1 << 13;
+  if (lists.batch == 1 && lists.rows > 0 && lists.size / lists.rows >= kLongList) {
+    PoolChunks(cpu, args);
+  } else {
+    PoolLists(cpu, args, {args.output});
+  }
+  return {};
 }
 
 // Indices in lanes as wide as A's, and as they are stored.
@@ -168,6 +247,7 @@ HWY_INLINE hn::Vec<To> ConvertIndices(To to, V indices) {
 template <typename T>
 Status Winners(const Cpu& cpu, const FlexPoolWinnersArgs<T>& args) {
   using A = Accumulator<T>;
+  FLEXOPS_RETURN_IF_ERROR(CheckLists(cpu, args.lists));
   const auto find = [args](const auto& block) FLEXOPS_INLINE_LAMBDA {
     constexpr int kSize = std::decay_t<decltype(block)>::kSize;
     const WideIndices<A> di;
@@ -195,17 +275,19 @@ Status Winners(const Cpu& cpu, const FlexPoolWinnersArgs<T>& args) {
       StoreSome(ConvertIndices(stored, winners[v]), stored, args.winners + offset, lanes);
     });
   };
-  return ForEachBlock<4>(cpu, args.lists, args.channels, args.features, nullptr, find);
+  ForEachBlock<4>(cpu, args.lists, args.channels, args.features, nullptr, find);
+  return {};
 }
 
 template <typename T>
 Status MaxGrad(const Cpu& cpu, const FlexPoolMaxGradArgs<T>& args) {
   using A = Accumulator<T>;
+  FLEXOPS_RETURN_IF_ERROR(CheckLists(cpu, args.inverse));
   const auto sum_wins = [args](const auto& block) FLEXOPS_INLINE_LAMBDA {
     const WideIndices<A> di;
     const auto self = hn::Set(di, block.local_row);
     StoreSum(
-        block, 1, args.features_grad,
+        block, 1, Results<T>{args.features_grad},
         // A list that names a point twice still has one winner.
         [&](int64_t i) {
           return block.list[i] >= 0 && (i == 0 || block.list[i] != block.list[i - 1]);
@@ -216,7 +298,8 @@ Status MaxGrad(const Cpu& cpu, const FlexPoolMaxGradArgs<T>& args) {
           return hn::IfThenElseZero(won, LoadWide(args.output_grad + offset, readable));
         });
   };
-  return ForEachBlock<4>(cpu, args.inverse, args.channels, args.output_grad, nullptr, sum_wins);
+  ForEachBlock<4>(cpu, args.inverse, args.channels, args.output_grad, nullptr, sum_wins);
+  return {};
 }
 
 }  // namespace

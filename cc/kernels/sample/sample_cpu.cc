@@ -24,14 +24,16 @@ void SampleTrees(const Cpu& cpu, const FarthestPointsArgs<T>& args) {
   const int64_t largest = args.points.LargestSize();
   const auto trees =
       cpu.AllocatePerWorker<char>(clouds, Sampler::Tree::Bytes(largest, forest.layout().dims()));
-  const auto taken = cpu.AllocatePerWorker<typename Sampler::Point>(clouds, largest);
+  const auto taken = cpu.AllocatePerWorker<typename Sampler::Point>(clouds, 2 * largest);
   SampleEachCloud(cpu, clouds, args.samples,
                   [&](int64_t cloud, int32_t* indices, int64_t count, int worker) {
                     const int64_t size = forest.Root(cloud).count;
                     count = std::min(count, size);
                     if (count == 0) return count;
-                    typename Sampler::Tree tree(forest, cloud, trees[worker]);
-                    Sampler(tree, size, taken[worker]).Sample(count, indices);
+                    typename Sampler::Tree tree(cpu, forest, cloud, trees[worker]);
+                    const double share = 1.0 * args.points.Size(cloud) / args.points.total();
+                    Sampler(cpu, std::lround(share * cpu.workers()), tree, size, taken[worker])
+                        .Sample(count, indices);
                     return count;
                   });
 }
