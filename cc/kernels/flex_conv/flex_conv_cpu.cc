@@ -19,7 +19,7 @@ void StoreConvolution(const MomentTiles<T>& tiles, const typename MomentTiles<T>
   const bool direct = std::is_same_v<T, A> && columns % kLanes<A> == 0 && rows == kTileRows;
   if (direct) product = reinterpret_cast<A*>(output), stride = columns;
   Multiply<false, A>({tile.moments, tiles.stride(), 1}, weights, rows, tiles.depth(), columns,
-                     product, stride);
+                     product, stride, tile.upcoming);
   for (int row = 0; row < rows; ++row) {
     const int64_t count = tile.counts[row];
     if (count == 0) std::fill_n(product + row * stride, stride, A{0});
@@ -34,7 +34,7 @@ Status Forward(const Cpu& cpu, const FlexConvArgs<T>& args) {
   using A = Accumulator<T>;
   const Terms<T>& terms = args.terms;
   FLEXOPS_RETURN_IF_ERROR(CheckLists(cpu, terms.lists));
-  const int64_t total_rows = terms.lists.total_rows(), grain = TileRowsPerTask(terms);
+  const int64_t total_rows = terms.lists.total_rows(), grain = TileRowsPerTask(cpu, terms);
   if (total_rows == 0) return {};
   const int64_t tasks = CeilDiv(total_rows, grain);
   const MomentTiles<T> tiles(cpu, terms, terms.dims + 1, tasks);
@@ -88,7 +88,7 @@ Status WithWeightGrad(const Cpu& cpu, const FlexConvWithWeightGradArgs<T>& all) 
                      columns, row, rows, panels[worker]);
       }
       Multiply<true, A>({tile.moments, 1, tiles.stride()}, panels[worker], depth, rows, columns,
-                        sums, grad.stride());
+                        sums, grad.stride(), tile.upcoming);
       if (!all.output) return;
       StoreConvolution(tiles, tile, rows, weights, columns, false, panels[worker],
                        all.output + first * columns);
@@ -122,7 +122,7 @@ Status OffsetGrad(const Cpu& cpu, const FlexConvOffsetGradArgs<T>& args) {
   using A = Accumulator<T>;
   const Terms<T>& terms = args.terms;
   FLEXOPS_RETURN_IF_ERROR(CheckLists(cpu, terms.lists));
-  const int64_t total_rows = terms.lists.total_rows(), grain = TileRowsPerTask(terms);
+  const int64_t total_rows = terms.lists.total_rows(), grain = TileRowsPerTask(cpu, terms);
   if (total_rows == 0) return {};
   const int64_t tasks = CeilDiv(total_rows, grain);
   const MomentTiles<T> tiles(cpu, terms, 1, tasks);
@@ -141,7 +141,7 @@ Status OffsetGrad(const Cpu& cpu, const FlexConvOffsetGradArgs<T>& args) {
       A* const product = products[worker];
       for (int64_t axis = 0; axis < terms.dims; ++axis) {
         Multiply<false, A>({tile.moments, tiles.stride(), 1}, thetas + axis * depth * padded, rows,
-                           depth, columns, product, padded);
+                           depth, columns, product, padded, tile.upcoming);
         for (int row = 0; row < rows; ++row) {
           const A grad = Dot(product + row * padded, args.output_grad + (first + row) * columns,
                              tile.counts[row] ? columns : 0);
