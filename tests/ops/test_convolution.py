@@ -1,5 +1,7 @@
 """Both convolutions and their gradients against the reference."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -57,6 +59,25 @@ def test_any_dimension(rng, dims, position_type, transpose):
 def test_rows_around_every_tile_size(rng, transpose):
     for n in [1, 5, 6, 7, 47, 48, 49, 97, 527, 528, 529, 5000, 70_000]:
         check_conv(conv_inputs(rng, n, k=3, channels=(3, 2)), transpose)
+
+
+# Above 8 MiB of shuffled features, the CPU visits the rows in spatial order, but only in 3-D.
+@pytest.mark.parametrize(("channels", "k"), [((256, 3), 33), ((3, 256), 5)])
+def test_large_shuffled_clouds_equal_their_copies_in_four_dimensions(rng, channels, k, transpose):
+    inputs = conv_inputs(rng, 8300, 8200, k, channels=channels, transpose=transpose, batch=(2,))
+    inputs["positions"][:, 5] = inputs["query_positions"][:, 7] = np.nan
+    output_grad = normal(rng, (2, 8300 if transpose else 8200, channels[1]))
+    convolve = partial(convolution(transpose), normalize=True)
+
+    def in_four_dimensions(positions, query_positions, theta, **others):
+        others["positions"], others["query_positions"] = (
+            tf.pad(points, [(0, 0), (0, 0), (0, 1)]) for points in (positions, query_positions)
+        )
+        return convolve(**others, theta=tf.pad(theta, [(0, 1), (0, 0), (0, 0)]))
+
+    results = (with_gradients(f, inputs, output_grad) for f in (convolve, in_four_dimensions))
+    for actual, expected in zip(*map(tf.nest.flatten, results), strict=True):
+        assert_close(actual, expected.numpy(), "float32")
 
 
 # Lists are summed 128 entries at a time. With few points, the inverse lists are longer still.

@@ -3,10 +3,15 @@ load("//cc:rules.bzl", "kernel")
 
 package(default_visibility = ["//visibility:public"])
 
+TILE_DEPS = [
+    "//cc/kernels/common:matmul",
+    "//cc/kernels/order:order_cpu",
+]
+
 kernel(
     name = "flex_conv",
     hdrs = ["flex_conv.h"],
-    cpu_deps = ["//cc/kernels/common:matmul"],
+    cpu_deps = TILE_DEPS,
     cpu_srcs = glob([
         "*_cpu.cc",
         "*_simd.h",
@@ -23,5 +28,5 @@ exports_files(["flex_conv.h"])
 cc_library(
     name = "tiles",
     textual_hdrs = glob(["*_simd.h"]),
-    deps = ["//cc/kernels/common:matmul"],
+    deps = TILE_DEPS,
 )

@@ -4,27 +4,31 @@
 #include "cc/kernels/flex_conv/filter_simd.h"
 #include "cc/kernels/flex_conv/flex_conv.h"
 #include "cc/kernels/flex_conv/moments_simd.h"
+#include "cc/kernels/flex_conv/row_order_simd.h"
 
 FLEXOPS_SIMD_BEGIN
 namespace {
 
-// Multiplies a tile's moments by the packed filter, and stores the rows from `output` on.
+// Multiplies a tile's moments by the packed filter, and stores its rows in `output`.
 // `product` is scratch space for kTileRows rows of whole panels.
 template <typename T, typename A>
 void StoreConvolution(const MomentTiles<T>& tiles, const typename MomentTiles<T>::Tile& tile,
-                      int rows, const A* weights, int64_t columns, bool normalize, A* product,
-                      T* output) {
+                      int64_t first, int rows, const A* weights, int64_t columns, bool normalize,
+                      A* product, T* output) {
   int64_t stride = RoundUp(columns, kPanel<A>);
   // Whole blocks go straight to the output, whose stores then overlap with the arithmetic.
-  const bool direct = std::is_same_v<T, A> && columns % kLanes<A> == 0 && rows == kTileRows;
-  if (direct) product = reinterpret_cast<A*>(output), stride = columns;
+  const bool direct =
+      std::is_same_v<T, A> && columns % kLanes<A> == 0 && rows == kTileRows && !tiles.order().rows;
+  if (direct) product = reinterpret_cast<A*>(output + first * columns), stride = columns;
+  tiles.order().Prefetch(first, rows, output, columns);
   Multiply<false, A>({tile.moments, tiles.stride(), 1}, weights, rows, tiles.depth(), columns,
                      product, stride, tile.upcoming);
   for (int row = 0; row < rows; ++row) {
     const int64_t count = tile.counts[row];
     if (count == 0) std::fill_n(product + row * stride, stride, A{0});
     if (!direct || normalize) {
-      StoreRow(product + row * stride, columns, normalize ? count : 1, output + row * columns);
+      StoreRow(product + row * stride, columns, normalize ? count : 1,
+               output + tiles.order()[first + row] * columns);
     }
   }
 }
@@ -37,7 +41,9 @@ Status Forward(const Cpu& cpu, const FlexConvArgs<T>& args) {
   const int64_t total_rows = terms.lists.total_rows(), grain = TileRowsPerTask(cpu, terms);
   if (total_rows == 0) return {};
   const int64_t tasks = CeilDiv(total_rows, grain);
-  const MomentTiles<T> tiles(cpu, terms, terms.dims + 1, tasks);
+  RowOrder order;
+  FLEXOPS_RETURN_IF_ERROR(ChooseRowOrder(cpu, terms, &order));
+  const MomentTiles<T> tiles(cpu, terms, terms.dims + 1, tasks, order);
 
   const int64_t depth = tiles.depth(), columns = args.out_channels;
   const int64_t padded = RoundUp(columns, kPanel<A>);
@@ -54,9 +60,11 @@ Status Forward(const Cpu& cpu, const FlexConvArgs<T>& args) {
   const auto products = cpu.AllocatePerWorker<A>(tasks, kTileRows * padded);
   cpu.ParallelRanges(total_rows, grain, [&](int64_t begin, int64_t end, int worker) {
     tiles.ForEach(begin, end, worker, [&](int64_t first, int rows, const auto& tile) {
-      StoreConvolution(tiles, tile, rows, weights, columns, args.normalize, products[worker],
-                       args.output + first * columns);
-      std::transform(tile.counts, tile.counts + rows, args.counts + first, SaturatedCount);
+      StoreConvolution(tiles, tile, first, rows, weights, columns, args.normalize, products[worker],
+                       args.output);
+      for (int row = 0; row < rows; ++row) {
+        args.counts[order[first + row]] = SaturatedCount(tile.counts[row]);
+      }
     });
   });
   return {};
@@ -76,22 +84,25 @@ Status WithWeightGrad(const Cpu& cpu, const FlexConvWithWeightGradArgs<T>& all) 
   }
   const int64_t depth = (terms.dims + 1) * terms.channels;
   const PartialSums<A> grad(cpu, total_rows, depth, columns);
-  const MomentTiles<T> tiles(cpu, terms, terms.dims + 1, grad.parts());
+  RowOrder order;
+  FLEXOPS_RETURN_IF_ERROR(ChooseRowOrder(cpu, terms, &order));
+  const MomentTiles<T> tiles(cpu, terms, terms.dims + 1, grad.parts(), order);
   const auto panels = cpu.AllocatePerWorker<A>(grad.parts(), kTileRows * grad.stride());
   const A* const weights =
       all.output ? PackFilter(cpu, terms, all.theta, all.bias, columns) : nullptr;
 
   const auto add = [&](int64_t begin, int64_t end, int worker, A* sums) {
     tiles.ForEach(begin, end, worker, [&](int64_t first, int rows, const auto& tile) {
+      order.Prefetch(first, rows, args.output_grad, columns);
       for (int row = 0; row < rows; ++row) {
-        PackPanelRow(args.output_grad + (first + row) * columns, tile.counts[row] ? columns : 0,
-                     columns, row, rows, panels[worker]);
+        PackPanelRow(args.output_grad + order[first + row] * columns,
+                     tile.counts[row] ? columns : 0, columns, row, rows, panels[worker]);
       }
       Multiply<true, A>({tile.moments, 1, tiles.stride()}, panels[worker], depth, rows, columns,
                         sums, grad.stride(), tile.upcoming);
       if (!all.output) return;
-      StoreConvolution(tiles, tile, rows, weights, columns, false, panels[worker],
-                       all.output + first * columns);
+      StoreConvolution(tiles, tile, first, rows, weights, columns, false, panels[worker],
+                       all.output);
     });
   };
   grad.Sum(cpu, add, [&](int64_t i, const A* sums) {

@@ -6,6 +6,7 @@
 #include "cc/kernels/common/matmul_simd.h"
 #include "cc/kernels/common/simd.h"
 #include "cc/kernels/flex_conv/flex_conv.h"
+#include "cc/kernels/flex_conv/row_order_simd.h"
 
 FLEXOPS_SIMD_BEGIN
 
@@ -32,25 +33,30 @@ class MomentTiles {
 
   // Sums the last `orders` of: a moment for each axis, and then the plain sum. `tasks` is the
   // size of the ParallelFor that will call ForEach.
-  MomentTiles(const Cpu& cpu, const Terms<T>& terms, int64_t orders, int64_t tasks)
+  MomentTiles(const Cpu& cpu, const Terms<T>& terms, int64_t orders, int64_t tasks,
+              RowOrder order = {})
       : terms_(terms),
+        order_(order),
         features_end_(terms.features + terms.lists.batch * terms.lists.sources * terms.channels),
         orders_(orders),
         // The padding takes what whole vectors and blocks overrun, and an odd number of
         // cache lines keeps the rows out of each other's cache sets.
         stride_((CeilDiv(depth() + std::max(kLanes<A>, kBlockRows), kLine) | 1) * kLine),
         tiles_(cpu.AllocatePerWorker<A>(tasks, (kTileRows + 1) * stride_)),
-        offsets_(cpu.AllocatePerWorker<A>(tasks, kBatchTerms * (terms.dims + 1))) {
+        offsets_(cpu.AllocatePerWorker<A>(tasks, kBatchTerms * (terms.dims + 1))),
+        upcoming_(cpu.AllocatePerWorker<int32_t>(tasks, order.rows ? kMaxUpcoming : 0)) {
     std::fill_n(tiles_.data, std::min<int64_t>(tasks, cpu.workers()) * tiles_.stride, A{0});
   }
 
   int64_t depth() const { return orders_ * terms_.channels; }
   int64_t stride() const { return stride_; }
+  RowOrder order() const { return order_; }
 
-  // Calls use(first row, rows, tile) for each tile of the rows [begin, end).
+  // Calls use(first, rows, tile) for each tile of the steps [begin, end). Row i of the tile holds
+  // the moments of the list order()[first + i].
   template <typename Use>
   HWY_INLINE void ForEach(int64_t begin, int64_t end, int worker, Use&& use) const {
-    Upcoming upcoming = SourcesOf(begin, end);
+    Upcoming upcoming = SourcesOf(begin, end, worker);
     Tile tile;
     tile.moments = tiles_[worker];
     tile.upcoming = &upcoming;
@@ -64,7 +70,7 @@ class MomentTiles {
       }
       std::fill(tile.moments + rows * stride_, tile.moments + RoundUp(rows, kBlockRows) * stride_,
                 A{0});
-      upcoming = SourcesOf(first + rows, end);
+      upcoming = SourcesOf(first + rows, end, worker);
       use(first, rows, tile);
     }
   }
@@ -102,8 +108,8 @@ class MomentTiles {
     int terms;
   };
 
-  // What the first tile of the rows [begin, end) gathers from its first cloud.
-  Upcoming SourcesOf(int64_t begin, int64_t end) const {
+  // What the first tile of the steps [begin, end) gathers from its first cloud.
+  Upcoming SourcesOf(int64_t begin, int64_t end, int worker) const {
     constexpr int64_t kCachedBytes = 1 << 19;
     const Lists& lists = terms_.lists;
     const int64_t feature_bytes = terms_.channels * sizeof(T);
@@ -111,9 +117,26 @@ class MomentTiles {
     if (begin >= end || lists.sources * feature_bytes <= kCachedBytes) return {};
     const int64_t cloud = begin / lists.rows, first_source = cloud * lists.sources;
     const int64_t stop = std::min({begin + kTileRows, end, (cloud + 1) * lists.rows});
-    const int64_t first = lists.Begin(cloud, begin);
-    return {.next = lists.indices + first,
-            .end = lists.indices + std::min(lists.Begin(cloud, stop), first + kMaxUpcoming),
+    const int32_t* indices = lists.indices + lists.Begin(cloud, begin);
+    int64_t count =
+        std::min<int64_t>(lists.indices + lists.Begin(cloud, stop) - indices, kMaxUpcoming);
+    if (order_.rows) {
+      const char* const centres = terms_.row_positions.template As<char>();
+      for (int64_t step = begin; step < stop; ++step) {
+        hwy::Prefetch(lists.indices + lists.Begin(cloud, order_[step]));
+        hwy::Prefetch(centres + order_[step] * position_bytes);
+      }
+      indices = upcoming_[worker], count = 0;
+      for (int64_t step = begin; step < stop; ++step) {
+        const int64_t start = lists.Begin(cloud, order_[step]);
+        const int64_t length =
+            std::min(lists.End(cloud, order_[step]) - start, kMaxUpcoming - count);
+        std::copy_n(lists.indices + start, length, upcoming_[worker] + count);
+        count += length;
+      }
+    }
+    return {.next = indices,
+            .end = indices + count,
             .wide = reinterpret_cast<const char*>(terms_.features) + first_source * feature_bytes,
             .narrow = terms_.source_positions.template As<char>() + first_source * position_bytes,
             .wide_bytes = feature_bytes,
@@ -137,7 +160,8 @@ class MomentTiles {
       const T* const features = terms_.features + cloud * lists.sources * terms_.channels;
       const P* const positions =
           terms_.source_positions.template As<P>() + cloud * lists.sources * dims;
-      for (int64_t row = begin; row < end; ++row) {
+      for (int64_t step = begin; step < end; ++step) {
+        const int64_t row = order_[step];
         const P* const centre = terms_.row_positions.template As<P>() + row * dims;
         const int64_t start = lists.Begin(cloud, row), stop = lists.End(cloud, row);
         int64_t total = 0, i = start;
@@ -147,14 +171,14 @@ class MomentTiles {
           const int count = FindTerms<P, kDims>(lists.indices + i, length, features, positions,
                                                 centre, batch.sources + batch.term_count,
                                                 batch.offsets + batch.term_count * (dims + 1));
-          batch.chunks[batch.chunk_count++] = {tile.moments + (row - first) * stride_, count,
+          batch.chunks[batch.chunk_count++] = {tile.moments + (step - first) * stride_, count,
                                                i == start};
           batch.term_count += count;
           total += count;
           i += length;
           if (i < stop) SumBatch(batch);  // so a batch has at most one chunk for each row
         } while (i < stop);
-        tile.counts[row - first] = total;
+        tile.counts[step - first] = total;
       }
     };
     ForEachCloud(lists, first, first + rows, sum_rows);
@@ -306,9 +330,11 @@ class MomentTiles {
   }
 
   Terms<T> terms_;
+  RowOrder order_;
   const T* features_end_;
   int64_t orders_, stride_;
   PerWorker<A> tiles_, offsets_;
+  PerWorker<int32_t> upcoming_;  // the next tile's lists, unless they lie together
 };
 
 FLEXOPS_SIMD_END
