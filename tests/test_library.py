@@ -98,6 +98,7 @@ def test_wide_instructions_stay_in_the_functions_of_their_level():
             r"N_AVX[23]|SimdLevel\)[12]",
         ),
         (r"%zmm|%k[0-7]|%[xy]mm(1[6-9]|[23]\d)", r"N_AVX3|SimdLevel\)2"),
+        (r":\tv\w*bf16", r"N_AVX3::NativeDot"),
     ]:
         users = [name for name, code in functions if re.search(instruction, code)]
         assert users

@@ -43,8 +43,16 @@ struct Upcoming {
 // A product pauses to prefetch after this many steps along its depth.
 constexpr int kDepthPerPause = 16;
 
+// How a product combines one value of each operand.
+struct PlainMulAdd {
+  template <typename V>
+  static HWY_INLINE V MulAdd(V left, V right, V sum) {
+    return hn::MulAdd(left, right, sum);
+  }
+};
+
 // out[kBlockRows, kVectors vectors] = (or +=) left[kBlockRows, depth] * panel.
-template <int kVectors, bool kAccumulate, typename A>
+template <int kVectors, bool kAccumulate, typename A, typename Op = PlainMulAdd>
 HWY_INLINE void MultiplyBlock(StridedMatrix<A> left, const A* panel, int64_t depth, A* out,
                               int64_t out_stride, Upcoming& upcoming, int64_t prefetches) {
   const Tag<A> d;
@@ -64,7 +72,7 @@ HWY_INLINE void MultiplyBlock(StridedMatrix<A> left, const A* panel, int64_t dep
       const auto factor = hn::Set(d, column[r * left.row_stride]);
       FLEXOPS_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = hn::MulAdd(factor, right[v], sums[r][v]);
+        sums[r][v] = Op::MulAdd(factor, right[v], sums[r][v]);
       }
     }
     column += left.column_stride, panel += kPanel<A>;
@@ -87,7 +95,7 @@ HWY_INLINE void MultiplyBlock(StridedMatrix<A> left, const A* panel, int64_t dep
 
 // out[rows, columns] = (or +=) left[rows, depth] * panels. Reads and writes whole blocks:
 // `rows` is rounded up to kBlockRows and `columns` to a vector. It uses up `upcoming` on the way.
-template <bool kAccumulate, typename A>
+template <bool kAccumulate, typename A, typename Op = PlainMulAdd>
 HWY_NOINLINE void Multiply(StridedMatrix<A> left, const A* panels, int64_t rows, int64_t depth,
                            int64_t columns, A* out, int64_t out_stride,
                            Upcoming* upcoming = nullptr) {
@@ -99,7 +107,7 @@ HWY_NOINLINE void Multiply(StridedMatrix<A> left, const A* panels, int64_t rows,
     const int vectors = CeilDiv(std::min<int64_t>(columns - column, kPanel<A>), kLanes<A>);
     WithConstant<kPanelVectors>(vectors, [&](auto width) FLEXOPS_INLINE_LAMBDA {
       for (int64_t row = 0; row < rows; row += kBlockRows) {
-        MultiplyBlock<width, kAccumulate, A>(
+        MultiplyBlock<width, kAccumulate, A, Op>(
             {left.data + row * left.row_stride, left.row_stride, left.column_stride},
             panels + column * depth, depth, out + row * out_stride + column, out_stride, ahead,
             prefetches);

@@ -1,6 +1,7 @@
 #include "cc/kernels/common/matmul_parts_simd.h"
 #include "cc/kernels/common/matmul_simd.h"
 #include "cc/kernels/common/simd.h"
+#include "cc/kernels/flex_conv/bfloat16_simd.h"
 #include "cc/kernels/flex_conv/filter_simd.h"
 #include "cc/kernels/flex_conv/flex_conv.h"
 #include "cc/kernels/flex_conv/moments_simd.h"
@@ -9,20 +10,58 @@
 FLEXOPS_SIMD_BEGIN
 namespace {
 
+// The stacked weights, packed for the product that will read them.
+template <typename T>
+struct Filter {
+  using A = Accumulator<T>;
+
+  Status Pack(const Cpu& cpu, const Terms<T>& terms, const T* theta, const T* bias, int64_t columns,
+              bool negate_theta) {
+    const int64_t depth = (terms.dims + 1) * terms.channels;
+    panels = PackFilter(cpu, terms, theta, bias, columns);
+    for (int64_t column = 0; negate_theta && column < columns; column += kPanel<A>) {
+      A* const panel = panels + column * depth;
+      for (int64_t i = 0; i < terms.dims * terms.channels * kPanel<A>; i += kLanes<A>) {
+        hn::Store(hn::Neg(hn::Load(Tag<A>(), panel + i)), Tag<A>(), panel + i);
+      }
+    }
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      FLEXOPS_RETURN_IF_ERROR(ChooseDotMode(&mode));
+      if (mode != DotMode::kOff) panels = PairPanels(cpu, panels, depth, columns);
+    }
+    return {};
+  }
+
+  // May overwrite the tile's moments.
+  void Apply(const MomentTiles<T>& tiles, const typename MomentTiles<T>::Tile& tile, int rows,
+             int64_t columns, A* out, int64_t out_stride) const {
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      if (mode != DotMode::kOff) {
+        return MultiplyPairs(mode, tile.moments, tiles.stride(), panels, rows, tiles.depth(),
+                             columns, out, out_stride, tile.upcoming);
+      }
+    }
+    Multiply<false, A>({tile.moments, tiles.stride(), 1}, panels, rows, tiles.depth(), columns, out,
+                       out_stride, tile.upcoming);
+  }
+
+  A* panels = nullptr;
+  DotMode mode = DotMode::kOff;
+};
+
 // Multiplies a tile's moments by the packed filter, and stores its rows in `output`.
 // `product` is scratch space for kTileRows rows of whole panels.
 template <typename T, typename A>
 void StoreConvolution(const MomentTiles<T>& tiles, const typename MomentTiles<T>::Tile& tile,
-                      int64_t first, int rows, const A* weights, int64_t columns, bool normalize,
-                      A* product, T* output) {
+                      int64_t first, int rows, const Filter<T>& filter, int64_t columns,
+                      bool normalize, A* product, T* output) {
   int64_t stride = RoundUp(columns, kPanel<A>);
   // Whole blocks go straight to the output, whose stores then overlap with the arithmetic.
   const bool direct =
       std::is_same_v<T, A> && columns % kLanes<A> == 0 && rows == kTileRows && !tiles.order().rows;
   if (direct) product = reinterpret_cast<A*>(output + first * columns), stride = columns;
   tiles.order().Prefetch(first, rows, output, columns);
-  Multiply<false, A>({tile.moments, tiles.stride(), 1}, weights, rows, tiles.depth(), columns,
-                     product, stride, tile.upcoming);
+  filter.Apply(tiles, tile, rows, columns, product, stride);
   for (int row = 0; row < rows; ++row) {
     const int64_t count = tile.counts[row];
     if (count == 0) std::fill_n(product + row * stride, stride, A{0});
@@ -45,22 +84,16 @@ Status Forward(const Cpu& cpu, const FlexConvArgs<T>& args) {
   FLEXOPS_RETURN_IF_ERROR(ChooseRowOrder(cpu, terms, &order));
   const MomentTiles<T> tiles(cpu, terms, terms.dims + 1, tasks, order);
 
-  const int64_t depth = tiles.depth(), columns = args.out_channels;
+  const int64_t columns = args.out_channels;
   const int64_t padded = RoundUp(columns, kPanel<A>);
-  A* const weights = PackFilter(cpu, terms, args.theta, args.bias, columns);
-  if (args.negate_offsets) {
-    for (int64_t column = 0; column < columns; column += kPanel<A>) {
-      A* const panel = weights + column * depth;
-      for (int64_t i = 0; i < terms.dims * terms.channels * kPanel<A>; i += kLanes<A>) {
-        hn::Store(hn::Neg(hn::Load(Tag<A>(), panel + i)), Tag<A>(), panel + i);
-      }
-    }
-  }
+  Filter<T> filter;
+  FLEXOPS_RETURN_IF_ERROR(
+      filter.Pack(cpu, terms, args.theta, args.bias, columns, args.negate_offsets));
 
   const auto products = cpu.AllocatePerWorker<A>(tasks, kTileRows * padded);
   cpu.ParallelRanges(total_rows, grain, [&](int64_t begin, int64_t end, int worker) {
     tiles.ForEach(begin, end, worker, [&](int64_t first, int rows, const auto& tile) {
-      StoreConvolution(tiles, tile, first, rows, weights, columns, args.normalize, products[worker],
+      StoreConvolution(tiles, tile, first, rows, filter, columns, args.normalize, products[worker],
                        args.output);
       for (int row = 0; row < rows; ++row) {
         args.counts[order[first + row]] = SaturatedCount(tile.counts[row]);
@@ -88,8 +121,10 @@ Status WithWeightGrad(const Cpu& cpu, const FlexConvWithWeightGradArgs<T>& all) 
   FLEXOPS_RETURN_IF_ERROR(ChooseRowOrder(cpu, terms, &order));
   const MomentTiles<T> tiles(cpu, terms, terms.dims + 1, grad.parts(), order);
   const auto panels = cpu.AllocatePerWorker<A>(grad.parts(), kTileRows * grad.stride());
-  const A* const weights =
-      all.output ? PackFilter(cpu, terms, all.theta, all.bias, columns) : nullptr;
+  Filter<T> filter;
+  if (all.output) {
+    FLEXOPS_RETURN_IF_ERROR(filter.Pack(cpu, terms, all.theta, all.bias, columns, false));
+  }
 
   const auto add = [&](int64_t begin, int64_t end, int worker, A* sums) {
     tiles.ForEach(begin, end, worker, [&](int64_t first, int rows, const auto& tile) {
@@ -101,7 +136,7 @@ Status WithWeightGrad(const Cpu& cpu, const FlexConvWithWeightGradArgs<T>& all) 
       Multiply<true, A>({tile.moments, 1, tiles.stride()}, panels[worker], depth, rows, columns,
                         sums, grad.stride(), tile.upcoming);
       if (!all.output) return;
-      StoreConvolution(tiles, tile, first, rows, weights, columns, false, panels[worker],
+      StoreConvolution(tiles, tile, first, rows, filter, columns, false, panels[worker],
                        all.output);
     });
   };
