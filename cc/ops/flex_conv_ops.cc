@@ -1,38 +1,10 @@
 #include "cc/kernels/flex_conv/flex_conv.h"
+#include "cc/ops/convolution_inputs.h"
 #include "cc/ops/list_inputs.h"
 #include "cc/ops/registration.h"
 
 namespace flexops {
 namespace {
-
-constexpr char kPositionTypes[] = "P: {float, double}";
-
-// The first inputs of every op here.
-struct ConvolutionInputs : Declaration {
-  using Declaration::Declaration;
-  const InputArg features = Input("features: T");
-  const InputArg positions = Input("positions: P");
-  const InputArg query_positions = Input("query_positions: P");
-  const InputArg neighbors = Input("neighbors: int32");
-
-  // `feature_rows` is "N" or, for the transpose, "M".
-  void CloudShapes(ShapeRule& rule, std::string_view feature_rows) const {
-    rule.Input(positions, {"B?", "N", "D"});
-    rule.Input(query_positions, {"B?", "M", "D"});
-    rule.Input(features, {"B?", feature_rows, "Cin"});
-  }
-
-  template <typename T>
-  Terms<T> TermsOf(const Call& call, const Lists& lists) const {
-    // With no output channel the weights are empty, and nothing bounds the input channels.
-    return {.lists = lists,
-            .dims = call["D"],
-            .channels = call["Cout"] == 0 ? 0 : call["Cin"],
-            .features = call.In<T>(features),
-            .source_positions = call.InPositions(positions),
-            .row_positions = call.InPositions(query_positions)};
-  }
-};
 
 // The transpose reads `inverse`, which is InvertNeighbors of `neighbors`; its gradient reads both.
 template <bool kRagged, bool kTranspose>
@@ -110,6 +82,46 @@ struct FlexConvWeightGradOp : ConvolutionInputs {
 };
 FLEXOPS_REGISTER_OP("Flexops>FlexConvWeightGrad", FlexConvWeightGradOp<false>);
 FLEXOPS_REGISTER_OP("Flexops>RaggedFlexConvWeightGrad", FlexConvWeightGradOp<true>);
+
+// RaggedFlexConv and RaggedFlexConvWeightGrad at once.
+struct FlexConvWithWeightGradOp : ConvolutionInputs {
+  using ConvolutionInputs::ConvolutionInputs;
+  const InputArg neighbor_splits = Input("neighbor_splits: int64");
+  const InputArg theta = Input("theta: T");
+  const InputArg bias = Input("bias: T");
+  const InputArg output_grad = Input("output_grad: T");
+  const OutputArg output = Output("output: T");
+  const OutputArg theta_grad = Output("theta_grad: T");
+  const OutputArg bias_grad = Output("bias_grad: T");
+  const FeatureTypes types{*this};
+  const tf::DataType position_type = Attr<tf::DataType>(kPositionTypes);
+
+  void Shapes(ShapeRule& rule) const {
+    CloudShapes(rule, "N");
+    ListShapes(rule, neighbors, neighbor_splits, true);
+    rule.Input(theta, {"D", "Cin", "Cout"});
+    rule.Input(bias, {"Cin", "Cout"});
+    rule.Input(output_grad, {"B?", "M", "Cout"});
+    rule.Output(output, {"B?", "M", "Cout"});
+    rule.Output(theta_grad, {"D", "Cin", "Cout"});
+    rule.Output(bias_grad, {"Cin", "Cout"});
+  }
+
+  template <typename T, typename Device>
+  Status Run(const Device& device, const Call& call) const {
+    const Lists lists = AnyLists(call, neighbors, neighbor_splits, true);
+    return FlexConvWithWeightGrad<Device, T>()(
+        device, {.weight_grad = {.terms = TermsOf<T>(call, lists),
+                                 .out_channels = call["Cout"],
+                                 .output_grad = call.In<T>(output_grad),
+                                 .theta_grad = call.Out<T>(theta_grad),
+                                 .bias_grad = call.Out<T>(bias_grad)},
+                 .theta = call.In<T>(theta),
+                 .bias = call.In<T>(bias),
+                 .output = call.Out<T>(output)});
+  }
+};
+FLEXOPS_REGISTER_OP("Flexops>RaggedFlexConvWithWeightGrad", FlexConvWithWeightGradOp);
 
 struct FlexConvOffsetGradOp : ConvolutionInputs {
   using ConvolutionInputs::ConvolutionInputs;

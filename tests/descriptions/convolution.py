@@ -172,6 +172,20 @@ DESCRIPTIONS = [
         },
     ),
     RawOp(
+        "Flexops>RaggedFlexConvWithWeightGrad",
+        inputs="features:T positions:P query_positions:P neighbors:int32 neighbor_splits:int64 "
+        "theta:T bias:T output_grad:T",
+        outputs="output:T theta_grad:T bias_grad:T",
+        attributes="T P",
+        draw=lambda draw: (
+            _draw_convolution(draw, ["theta", "bias", "output_grad"], ragged=True),
+            {},
+        ),
+        examples={
+            "": Example(_CLOUDS | RAGGED_LISTS | _WEIGHTS | _UPSTREAM, free_axes="neighbors:0")
+        },
+    ),
+    RawOp(
         "Flexops>FlexConvOffsetGrad",
         inputs="features:T positions:P query_positions:P neighbors:int32 neighbor_splits:int64 "
         "theta:T output_grad:T",
