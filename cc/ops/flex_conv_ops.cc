@@ -83,7 +83,7 @@ struct FlexConvWeightGradOp : ConvolutionInputs {
 FLEXOPS_REGISTER_OP("Flexops>FlexConvWeightGrad", FlexConvWeightGradOp<false>);
 FLEXOPS_REGISTER_OP("Flexops>RaggedFlexConvWeightGrad", FlexConvWeightGradOp<true>);
 
-// RaggedFlexConv and RaggedFlexConvWeightGrad at once.
+// FlexConv and FlexConvWeightGrad at once.
 struct FlexConvWithWeightGradOp : ConvolutionInputs {
   using ConvolutionInputs::ConvolutionInputs;
   const InputArg neighbor_splits = Input("neighbor_splits: int64");
@@ -93,12 +93,13 @@ struct FlexConvWithWeightGradOp : ConvolutionInputs {
   const OutputArg output = Output("output: T");
   const OutputArg theta_grad = Output("theta_grad: T");
   const OutputArg bias_grad = Output("bias_grad: T");
+  const bool ragged = Attr<bool>("ragged: bool = false");
   const FeatureTypes types{*this};
   const tf::DataType position_type = Attr<tf::DataType>(kPositionTypes);
 
   void Shapes(ShapeRule& rule) const {
     CloudShapes(rule, "N");
-    ListShapes(rule, neighbors, neighbor_splits, true);
+    ListShapes(rule, neighbors, neighbor_splits, ragged);
     rule.Input(theta, {"D", "Cin", "Cout"});
     rule.Input(bias, {"Cin", "Cout"});
     rule.Input(output_grad, {"B?", "M", "Cout"});
@@ -109,7 +110,7 @@ struct FlexConvWithWeightGradOp : ConvolutionInputs {
 
   template <typename T, typename Device>
   Status Run(const Device& device, const Call& call) const {
-    const Lists lists = AnyLists(call, neighbors, neighbor_splits, true);
+    const Lists lists = AnyLists(call, neighbors, neighbor_splits, ragged);
     return FlexConvWithWeightGrad<Device, T>()(
         device, {.weight_grad = {.terms = TermsOf<T>(call, lists),
                                  .out_channels = call["Cout"],
@@ -121,7 +122,7 @@ struct FlexConvWithWeightGradOp : ConvolutionInputs {
                  .output = call.Out<T>(output)});
   }
 };
-FLEXOPS_REGISTER_OP("Flexops>RaggedFlexConvWithWeightGrad", FlexConvWithWeightGradOp);
+FLEXOPS_REGISTER_OP("Flexops>FlexConvWithWeightGrad", FlexConvWithWeightGradOp);
 
 struct FlexConvOffsetGradOp : ConvolutionInputs {
   using ConvolutionInputs::ConvolutionInputs;

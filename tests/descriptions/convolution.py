@@ -62,9 +62,9 @@ def _draw_flex_conv_weight_grad(draw, ragged=False):
     return inputs, {}
 
 
-def _draw_flex_conv_offset_grad(draw):
+def _draw_either_form(draw, operands):
     ragged = draw.chance(0.5)
-    return _draw_convolution(draw, ["theta", "output_grad"], ragged=ragged), {"ragged": ragged}
+    return _draw_convolution(draw, operands, ragged=ragged), {"ragged": ragged}
 
 
 def _inputs(rng, n, dtype, strided=False, ragged=False, **options):
@@ -172,17 +172,17 @@ DESCRIPTIONS = [
         },
     ),
     RawOp(
-        "Flexops>RaggedFlexConvWithWeightGrad",
+        "Flexops>FlexConvWithWeightGrad",
         inputs="features:T positions:P query_positions:P neighbors:int32 neighbor_splits:int64 "
         "theta:T bias:T output_grad:T",
         outputs="output:T theta_grad:T bias_grad:T",
-        attributes="T P",
-        draw=lambda draw: (
-            _draw_convolution(draw, ["theta", "bias", "output_grad"], ragged=True),
-            {},
-        ),
+        attributes="ragged=False T P",
+        draw=partial(_draw_either_form, operands=["theta", "bias", "output_grad"]),
         examples={
-            "": Example(_CLOUDS | RAGGED_LISTS | _WEIGHTS | _UPSTREAM, free_axes="neighbors:0")
+            "": Example(_OFFSETS | _WEIGHTS | DENSE_LISTS, free_axes="neighbors:2"),
+            "ragged": Example(
+                _OFFSETS | _WEIGHTS | RAGGED_LISTS, {"ragged": True}, free_axes="neighbors:0"
+            ),
         },
     ),
     RawOp(
@@ -191,7 +191,7 @@ DESCRIPTIONS = [
         "theta:T output_grad:T",
         outputs="offsets_grad:P",
         attributes="ragged=False T P",
-        draw=_draw_flex_conv_offset_grad,
+        draw=partial(_draw_either_form, operands=["theta", "output_grad"]),
         examples={
             "": Example(_OFFSETS | DENSE_LISTS, free_axes="neighbors:2"),
             "ragged": Example(_OFFSETS | RAGGED_LISTS, {"ragged": True}, free_axes="neighbors:0"),

@@ -1,7 +1,5 @@
 """The examples of the described raw ops, by names such as "knn" and "knn-packed"."""
 
-import numpy as np
-
 from tests.descriptions import RAW_OPS
 from tf_flexops._library import raw_ops
 
@@ -25,5 +23,5 @@ def variable_arrays(name):
 
 def call(name, **changes):
     example = EXAMPLES[name]
-    inputs = dict.fromkeys(example.inputs, np.int64([])) | arrays(name)
+    inputs = {key: [] for key in example.inputs} | arrays(name)
     return getattr(raw_ops, OP_OF[name].python_name)(**inputs | example.attributes | changes)

@@ -8,9 +8,11 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import Shape, serializable
+from tf_flexops.layers._fusing import can_fuse, fused_name
 from tf_flexops.layers._ragged import NeedsChannels
+from tf_flexops.ops._fused import DenseLayers, fused_flex_conv
 from tf_flexops.ops._options import check_number, check_positive_int
-from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
+from tf_flexops.ops.convolution import Convolution, as_convolution, flex_conv, flex_conv_transpose
 
 _INPUTS = ("features", "positions", "neighbors")
 _USUAL_K = 16  # for the default initialiser, where the lists' width is not known
@@ -138,19 +140,23 @@ class _Convolution(NeedsChannels):
     def _unpack(self, inputs: Any) -> list[Any]:
         return self.unpack(inputs, *_INPUTS, optional="query_positions")
 
-    def call(self, inputs: Any) -> tf.Tensor:
+    def _arguments(self, inputs: Any) -> dict[str, Any]:
+        """Those of `flex_conv` and of its transpose."""
         features, positions, neighbors, query_positions = self._unpack(inputs)
         # Scaling theta scales the offsets without rounding any position.
         theta = tf.convert_to_tensor(self.position_theta) * self.offset_scale
-        outputs = type(self)._convolve(
-            self.to_compute_type(features),
-            positions,
-            neighbors,
-            tf.cast(theta, self.compute_dtype),
-            tf.cast(self.position_bias, self.compute_dtype),
-            query_positions=query_positions,
-            normalize=self.normalize,
-        )
+        return {
+            "features": self.to_compute_type(features),
+            "positions": positions,
+            "neighbors": neighbors,
+            "theta": tf.cast(theta, self.compute_dtype),
+            "bias": tf.cast(self.position_bias, self.compute_dtype),
+            "query_positions": query_positions,
+            "normalize": self.normalize,
+        }
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        outputs = type(self)._convolve(**self._arguments(inputs))
         if self.feature_bias is not None:
             outputs += tf.cast(self.feature_bias, self.compute_dtype)
         return self.activation(outputs)
@@ -219,6 +225,18 @@ class FlexConv(_Convolution):
     """
 
     _convolve = flex_conv
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        activation = fused_name(self.activation)
+        if not can_fuse(self) or not (self.use_bias or activation in ("relu", "relu6")):
+            return super().call(inputs)
+        bias = self.feature_bias if self.use_bias else tf.zeros([self.filters])
+        layers = DenseLayers([], tf.convert_to_tensor(bias), activation or "linear")
+        outputs = fused_flex_conv(self._convolution(inputs), layers)
+        return outputs if activation else self.activation(outputs)
+
+    def _convolution(self, inputs: Any) -> Convolution:
+        return as_convolution(**self._arguments(inputs))
 
     def compute_output_shape(self, input_shape: Any) -> Shape:
         _, _, neighbors, _ = self._unpack(input_shape)

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tf_flexops import layers
 from tf_flexops.layers._base import FlexopsLayer
+from tf_flexops.models._one_pass import in_one_pass
 from tf_flexops.models._pyramid import GROWTH, Scale
 
 UPSAMPLING_NEIGHBORS = 4
@@ -44,9 +45,9 @@ class Residual(Block):
         self.mix = self._dense(width, kernel_initializer=keras.initializers.VarianceScaling(0.1))
 
     def call(self, inputs: Any) -> tf.Tensor:
-        features, positions, neighbors = inputs
-        context = self.convolution([features, positions, neighbors]) + self.centre(features)
-        return features + self.mix(activate(context))
+        features, _, _ = inputs
+        terms = [(self.convolution, inputs), (self.centre, features)]
+        return in_one_pass(terms, activate, then=self.mix, addend=features)
 
 
 class Down(Block):
@@ -60,7 +61,8 @@ class Down(Block):
 
     def call(self, inputs: Any) -> tf.Tensor:
         features, _, neighbors, _ = inputs
-        return activate(self.convolution(inputs) + self.mix(self.pool([features, neighbors])))
+        peaks = self.pool([features, neighbors])
+        return in_one_pass([(self.convolution, inputs), (self.mix, peaks)], activate)
 
 
 class Up(Block):
@@ -80,8 +82,8 @@ class Up(Block):
             row_splits=coarse.splits,
             query_row_splits=fine.splits,
         )
-        context = self.convolution([coarse_features, coarse.positions, nearest, fine.positions])
-        features = activate(context + self.skip(fine_features))
+        context = [coarse_features, coarse.positions, nearest, fine.positions]
+        features = in_one_pass([(self.convolution, context), (self.skip, fine_features)], activate)
         return self.residual([features, fine.positions, fine.neighbors])
 
 
@@ -102,7 +104,7 @@ class Encoder(Block):
 
     def call(self, inputs: tuple[tf.Tensor, list[Scale]]) -> list[tf.Tensor]:
         features, scales = inputs
-        features, encoded = self.stem(features), []
+        features, encoded = in_one_pass([(self.stem, features)]), []
         for level, (positions, neighbors, finer_neighbors, _) in enumerate(scales):
             if level:
                 finer = scales[level - 1].positions

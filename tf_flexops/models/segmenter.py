@@ -10,6 +10,7 @@ from tf_flexops.layers._base import serializable
 from tf_flexops.models._blocks import Up
 from tf_flexops.models._class_weights import PointWeighting
 from tf_flexops.models._network import Network
+from tf_flexops.models._one_pass import in_one_pass
 from tf_flexops.ops._clouds import is_real
 from tf_flexops.ops._ordering import spatial_order
 from tf_flexops.ops.grouping import group
@@ -88,5 +89,6 @@ class FlexSegmenter(Network, PointWeighting):
         features = encoded[-1]
         for level, up in reversed(list(enumerate(self.ups))):
             features = up([features, scales[level + 1], encoded[level], scales[level]])
-        logits = tf.where(is_real(scales[0].positions), self.logits(self.hidden(features)), 0)
+        logits = in_one_pass([(self.hidden, features)], then=self.logits)
+        logits = tf.where(is_real(scales[0].positions), logits, 0)
         return group(logits, ranks)

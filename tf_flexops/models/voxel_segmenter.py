@@ -11,10 +11,10 @@ from tf_flexops.layers._base import serializable
 from tf_flexops.models._blocks import Block, Residual, activate
 from tf_flexops.models._class_weights import PointWeighting
 from tf_flexops.models._network import PointModel
+from tf_flexops.models._one_pass import in_one_pass
 from tf_flexops.models._voxel_pyramid import build_levels, offsets_in_voxels
 from tf_flexops.ops._clouds import is_real
 from tf_flexops.ops._options import check_number
-from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import flex_pool
 from tf_flexops.ops.voxels import merge_voxels
 
@@ -32,10 +32,10 @@ class Descent(Block):
 
     def call(self, inputs: Any) -> tf.Tensor:
         features, shapes, positions, neighbors = inputs
-        mixed = self.entry(features) + self.shapes(shapes)
+        terms = [(self.entry, features), (self.shapes, shapes)]
         if self.peaks is not None:
-            mixed += self.peaks(flex_pool(features, neighbors) - features)
-        return self.residual([activate(mixed), positions, neighbors])
+            terms.insert(1, (self.peaks, flex_pool(features, neighbors) - features))
+        return self.residual([in_one_pass(terms, activate), positions, neighbors])
 
 
 class Ascent(Block):
@@ -50,7 +50,7 @@ class Ascent(Block):
 
     def call(self, inputs: Any) -> tf.Tensor:
         coarse, parents, features, positions, neighbors = inputs
-        features += group(self.context(coarse), parents)
+        features = in_one_pass([(self.context, coarse)], indices=parents, addend=features)
         return self.residual([features, positions, neighbors])
 
 
@@ -152,12 +152,8 @@ class VoxelSegmenter(PointModel, PointWeighting):
             features = ascent([features, parents, encoded[index], fine.positions, fine.neighbors])
 
         heights = tf.cast(offsets_in_voxels(points, levels[0], self.voxel_size), own.dtype)
-        context = group(self.context(features), levels[0].voxels.inverse)
-        hidden = context + self.own(tf.concat([4 * heights, own], 1))
-        # With oneDNN, TensorFlow would fuse the dense layer, the sum and the activation into a node
-        # with no op, and give up optimising the graph. The check of the shape keeps them apart.
-        hidden = tf.nn.relu(tf.ensure_shape(hidden, [None, self.widths[0]]))
-        return self.logits(hidden)
+        terms = [(self.context, features), (self.own, [4 * heights, own])]
+        return in_one_pass(terms, tf.nn.relu, indices=levels[0].voxels.inverse, then=self.logits)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"voxel_size": self.voxel_size}

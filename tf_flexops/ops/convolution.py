@@ -59,10 +59,9 @@ def flex_conv(
     >>> fx.flex_conv(features, positions, [[0, 1], [1, -1]], theta, bias).numpy().tolist()
     [[21.0], [10.0]]
     """
-    features, positions = packed_values(features=features, positions=positions)
-    [query_positions] = packed_values(query_positions=query_positions)
-    features, theta, bias = as_floats(features=features, theta=theta, bias=bias)
-    edges = _as_edges(positions, query_positions, neighbors)
+    features, edges, theta, bias, _ = as_convolution(
+        features, positions, neighbors, theta, bias, query_positions, normalize
+    )
     with shape_errors():
         return edges.convolve(features, theta, bias, normalize=normalize)
 
@@ -123,7 +122,7 @@ def flex_conv_transpose(
         return edges.spread(features, theta, bias, inverse, normalize=normalize)
 
 
-class _Edges(NamedTuple):
+class Edges(NamedTuple):
     """Two clouds and the lists between them. Each method runs the dense or the ragged op."""
 
     positions: tf.Tensor
@@ -162,6 +161,15 @@ class _Edges(NamedTuple):
         grads = op(at_points, **self._inputs(), output_grad=at_queries)
         return [grads.theta_grad, grads.bias_grad]
 
+    def convolve_with_weight_grads(
+        self, at_points: tf.Tensor, theta: tf.Tensor, bias: tf.Tensor, at_queries: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Gathers the neighbours once for both."""
+        inputs = self._inputs() | self.lists.flagged_inputs()
+        return raw_ops.flexops_flex_conv_with_weight_grad(
+            at_points, **inputs, theta=theta, bias=bias, output_grad=at_queries
+        )
+
     def offsets_grad(
         self, at_points: tf.Tensor, theta: tf.Tensor, at_queries: tf.Tensor
     ) -> tf.Tensor:
@@ -170,25 +178,59 @@ class _Edges(NamedTuple):
             at_points, **inputs, theta=theta, output_grad=at_queries
         )
 
+    def backwards(self) -> "Edges":
+        """The same edges, listed for each point."""
+        return Edges(self.query_positions, self.positions, self.lists.inverse(self.positions))
+
     def _inputs(self) -> dict[str, tf.Tensor]:
         clouds = {"positions": self.positions, "query_positions": self.query_positions}
         return clouds | self.lists.inputs()
 
 
+class Convolution(NamedTuple):
+    """The arguments of `flex_conv`, converted and checked."""
+
+    features: tf.Tensor
+    edges: Edges
+    theta: tf.Tensor
+    bias: tf.Tensor
+    normalize: bool
+
+
+def as_convolution(
+    features: TensorLike,
+    positions: TensorLike,
+    neighbors: TensorLike,
+    theta: TensorLike,
+    bias: TensorLike,
+    query_positions: TensorLike | None,
+    normalize: bool,
+) -> Convolution:
+    features, positions = packed_values(features=features, positions=positions)
+    [query_positions] = packed_values(query_positions=query_positions)
+    features, theta, bias = as_floats(features=features, theta=theta, bias=bias)
+    edges = _as_edges(positions, query_positions, neighbors)
+    return Convolution(features, edges, theta, bias, normalize)
+
+
 def _as_edges(
     positions: TensorLike, query_positions: TensorLike | None, neighbors: TensorLike
-) -> _Edges:
+) -> Edges:
     rows = "positions" if query_positions is None else "query_positions"
     positions, queries = as_positions(positions=positions, query_positions=query_positions)
     lists = as_lists("neighbors", neighbors, "positions", positions)
     if lists.ragged:
         # The op would speak of `neighbor_splits`.
         check_shapes({rows: (queries.shape, "M D"), "neighbors": (neighbors.shape, "M None")})
-    return _Edges(positions, queries, lists)
+    return Edges(positions, queries, lists)
 
 
-def _edges_of(op: Op) -> _Edges:
-    return _Edges(op.inputs.positions, op.inputs.query_positions, lists_of(op))
+def _edges_of(op: Op) -> Edges:
+    return Edges(op.inputs.positions, op.inputs.query_positions, lists_of(op))
+
+
+def flagged_edges_of(op: Op) -> Edges:
+    return Edges(op.inputs.positions, op.inputs.query_positions, flagged_lists_of(op))
 
 
 def _transposed(*weights: tf.Tensor) -> list[tf.Tensor]:
@@ -200,11 +242,23 @@ def _transposed(*weights: tf.Tensor) -> list[tf.Tensor]:
 
 @gradient_of("Flexops>FlexConv", "Flexops>RaggedFlexConv")
 def _flex_conv_gradient(op: Op) -> Gradients:
+    return convolution_gradients(op, _edges_of(op), _sums_grad(op))
+
+
+def convolution_gradients(op: Op, edges: Edges, sums_grad: tf.Tensor) -> dict[str, tf.Tensor]:
     """The features are at the points, and the upstream gradient is at the queries."""
-    edges, features, output_grad = _edges_of(op), op.inputs.features, _sums_grad(op)
-    grads = _gradients_at_points(op, output_grad, op.inputs.theta, op.inputs.bias)
-    if op.wants("theta", "bias"):
-        grads["theta"], grads["bias"] = edges.weight_grads(features, output_grad)
+    features, theta, bias = op.inputs.features, op.inputs.theta, op.inputs.bias
+    grads = _gradients_in_clouds(op, edges, sums_grad, theta)
+    if not op.wants("theta", "bias"):
+        return grads | _gradient_in_features(op, edges, sums_grad, theta, bias)
+    if not op.wants("features"):
+        grads["theta"], grads["bias"] = edges.weight_grads(features, sums_grad)
+        return grads
+    # Seen from the points, the offsets have the other sign.
+    grads["features"], theta_grad, bias_grad = edges.backwards().convolve_with_weight_grads(
+        sums_grad, *_transposed(-theta, bias), features
+    )
+    grads["theta"], grads["bias"] = _transposed(-theta_grad, bias_grad)
     return grads
 
 
@@ -214,12 +268,17 @@ def _flex_conv_transpose_gradient(op: Op) -> Gradients:
     edges, features, output_grad = _edges_of(op), op.inputs.features, _sums_grad(op)
     theta, bias = _transposed(op.inputs.theta, op.inputs.bias)
     grads = {}
-    if op.wants("features"):
+    if op.wants("features") and op.wants("theta", "bias"):
+        grads["features"], *both = edges.convolve_with_weight_grads(
+            output_grad, theta, bias, features
+        )
+        grads["theta"], grads["bias"] = _transposed(*both)
+    elif op.wants("features"):
         grads["features"] = edges.convolve(output_grad, theta, bias)
-    if op.wants("theta", "bias"):
+    elif op.wants("theta", "bias"):
         grads["theta"], grads["bias"] = _transposed(*edges.weight_grads(output_grad, features))
     if op.wants("positions"):
-        backwards = _Edges(edges.query_positions, edges.positions, inverse_of(op))
+        backwards = Edges(edges.query_positions, edges.positions, inverse_of(op))
         grads["positions"] = backwards.offsets_grad(features, op.inputs.theta, output_grad)
     if op.wants("query_positions"):
         grads["query_positions"] = -edges.offsets_grad(output_grad, theta, features)
@@ -228,11 +287,25 @@ def _flex_conv_transpose_gradient(op: Op) -> Gradients:
 
 @gradient_of("Flexops>FlexConvWeightGrad", "Flexops>RaggedFlexConvWeightGrad")
 def _weight_grad_gradient(op: Op) -> Gradients:
+    return _weight_grad_gradients(op, _edges_of(op))
+
+
+def _weight_grad_gradients(op: Op, edges: Edges) -> dict[str, tf.Tensor]:
     """The upstream gradients are the weights."""
     theta, bias = op.upstream.theta_grad, op.upstream.bias_grad
-    grads = _gradients_at_points(op, op.inputs.output_grad, theta, bias)
+    grads = _gradients_in_clouds(op, edges, op.inputs.output_grad, theta)
+    grads |= _gradient_in_features(op, edges, op.inputs.output_grad, theta, bias)
     if op.wants("output_grad"):
-        grads["output_grad"] = _edges_of(op).convolve(op.inputs.features, theta, bias)
+        grads["output_grad"] = edges.convolve(op.inputs.features, theta, bias)
+    return grads
+
+
+@gradient_of("Flexops>FlexConvWithWeightGrad")
+def _with_weight_grad_gradient(op: Op) -> Gradients:
+    edges = flagged_edges_of(op)
+    grads = convolution_gradients(op, edges, op.upstream.output)
+    for name, grad in _weight_grad_gradients(op, edges).items():
+        grads[name] = grads[name] + grad if name in grads else grad
     return grads
 
 
@@ -242,20 +315,24 @@ def _sums_grad(op: Op) -> tf.Tensor:
     return divide_rows(grad, op.outputs.counts) if op.attribute("normalize") else grad
 
 
-def _gradients_at_points(
-    op: Op, at_queries: tf.Tensor, theta: tf.Tensor, bias: tf.Tensor
+def _gradient_in_features(
+    op: Op, edges: Edges, at_queries: tf.Tensor, theta: tf.Tensor, bias: tf.Tensor
 ) -> dict[str, tf.Tensor]:
-    """The form's gradients in both clouds, and in features that are at the points."""
-    edges, features = _edges_of(op), op.inputs.features
-    grads = {}
-    if op.wants("features", "positions"):
-        inverse = edges.lists.inverse(edges.positions)
-        theta_back, bias_back = _transposed(theta, bias)
-        if op.wants("features"):
-            grads["features"] = edges.spread(at_queries, theta_back, bias_back, inverse)
-        if op.wants("positions"):
-            backwards = _Edges(edges.query_positions, edges.positions, inverse)
-            grads["positions"] = backwards.offsets_grad(at_queries, theta_back, features)
+    """The form's gradient in features that are at the points."""
+    if not op.wants("features"):
+        return {}
+    inverse = edges.lists.inverse(edges.positions)
+    return {"features": edges.spread(at_queries, *_transposed(theta, bias), inverse)}
+
+
+def _gradients_in_clouds(
+    op: Op, edges: Edges, at_queries: tf.Tensor, theta: tf.Tensor
+) -> dict[str, tf.Tensor]:
+    """The form's gradients in both clouds, for features that are at the points."""
+    features, grads = op.inputs.features, {}
+    if op.wants("positions"):
+        backwards = edges.backwards()
+        grads["positions"] = backwards.offsets_grad(at_queries, *_transposed(theta), features)
     if op.wants("query_positions"):
         grads["query_positions"] = -edges.offsets_grad(features, theta, at_queries)
     return grads
@@ -277,7 +354,7 @@ def _offset_grad_gradient(op: Op) -> Gradients:
     # The kernels skip an offset that is not finite, but loss scaling must see an overflow.
     is_finite = is_real(moves)
     sums, output_grad = (tf.where(is_finite, x, math.nan) for x in (sums, output_grad))
-    edges = _Edges(tf.where(is_finite, moves, 0), tf.zeros_like(moves), own)
+    edges = Edges(tf.where(is_finite, moves, 0), tf.zeros_like(moves), own)
 
     def convolve(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
         return edges.convolve(values, weights, tf.zeros_like(weights[0]))
