@@ -165,7 +165,7 @@ def _fused_flex_conv_gradient(op: Op) -> Gradients:
 
     counts = op.outputs.counts if op.attribute("normalize") else None
     grads, sums_grad = _back_to_sums(op, run_again, 0, counts=counts, has_sums_grad=True)
-    return grads | convolution_gradients(op, flagged_edges_of(op), sums_grad)
+    return grads | convolution_gradients(op, flagged_edges_of(op), sums_grad, gather_once=True)
 
 
 @gradient_of("Flexops>FusedDenseGrad")

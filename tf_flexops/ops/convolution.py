@@ -245,21 +245,26 @@ def _flex_conv_gradient(op: Op) -> Gradients:
     return convolution_gradients(op, _edges_of(op), _sums_grad(op))
 
 
-def convolution_gradients(op: Op, edges: Edges, sums_grad: tf.Tensor) -> dict[str, tf.Tensor]:
-    """The features are at the points, and the upstream gradient is at the queries."""
+def convolution_gradients(
+    op: Op, edges: Edges, sums_grad: tf.Tensor, *, gather_once: bool = False
+) -> dict[str, tf.Tensor]:
+    """The features are at the points, and the upstream gradient is at the queries.
+
+    `gather_once` is faster, but the rounding of the weights' gradient then depends on whether the
+    features want one too.
+    """
     features, theta, bias = op.inputs.features, op.inputs.theta, op.inputs.bias
     grads = _gradients_in_clouds(op, edges, sums_grad, theta)
-    if not op.wants("theta", "bias"):
-        return grads | _gradient_in_features(op, edges, sums_grad, theta, bias)
-    if not op.wants("features"):
-        grads["theta"], grads["bias"] = edges.weight_grads(features, sums_grad)
+    if gather_once and op.wants("features") and op.wants("theta", "bias"):
+        # Seen from the points, the offsets have the other sign.
+        grads["features"], theta_grad, bias_grad = edges.backwards().convolve_with_weight_grads(
+            sums_grad, *_transposed(-theta, bias), features
+        )
+        grads["theta"], grads["bias"] = _transposed(-theta_grad, bias_grad)
         return grads
-    # Seen from the points, the offsets have the other sign.
-    grads["features"], theta_grad, bias_grad = edges.backwards().convolve_with_weight_grads(
-        sums_grad, *_transposed(-theta, bias), features
-    )
-    grads["theta"], grads["bias"] = _transposed(-theta_grad, bias_grad)
-    return grads
+    if op.wants("theta", "bias"):
+        grads["theta"], grads["bias"] = edges.weight_grads(features, sums_grad)
+    return grads | _gradient_in_features(op, edges, sums_grad, theta, bias)
 
 
 @gradient_of("Flexops>FlexConvTranspose", "Flexops>RaggedFlexConvTranspose")
