@@ -16,7 +16,7 @@ from tf_flexops.models._rays import NEIGHBORS, Rays, cast_rays
 from tf_flexops.ops._gradients import Gradients, Op, gradient_of
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.search import knn
-from tf_flexops.ops.voxels import voxel_downsample
+from tf_flexops.ops.voxels import count_voxels, voxel_downsample
 
 _CELL = 1.0
 _PLANE_CELLS = (2.0, 4.0, 8.0, 16.0)
@@ -65,7 +65,7 @@ def measure_relief(positions: tf.Tensor, trusted: tf.Tensor) -> Relief:
     """Only `trusted` points can be ground, but every finite one gets a cell."""
     # 0 · z keeps a point out of every cell if any of its coordinates is not finite.
     cells = voxel_downsample(positions[:, :2] + 0 * positions[:, 2:], _CELL)
-    count = cells.row_splits[-1]
+    count = count_voxels(cells.row_splits)
     trusted |= ~tf.reduce_any(trusted)
     z = positions[:, 2]
     rows = _lowest(tf.where(trusted, z, math.inf), cells.inverse, count)
@@ -78,7 +78,8 @@ def measure_relief(positions: tf.Tensor, trusted: tf.Tensor) -> Relief:
     gradients, planes, drops, shares = [], [], [], []
     for size in _PLANE_CELLS:
         coarser = voxel_downsample(lows[:, :2], size)
-        lows = tf.gather(lows, _lowest(lows[:, 2], coarser.inverse, coarser.row_splits[-1]))
+        lowest = _lowest(lows[:, 2], coarser.inverse, count_voxels(coarser.row_splits))
+        lows = tf.gather(lows, lowest)
         parents = group(coarser.inverse, parents)
         around = knn(lows[:, :2], 1 + (NEIGHBORS if size in _RAYS else 8)).indices[:, 1:]
         offsets = tf.cast(group(lows, around, math.nan) - lows[:, tf.newaxis], tf.float32)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import flex_pool
 from tf_flexops.ops.search import is_found, knn
-from tf_flexops.ops.voxels import Voxels, voxel_downsample
+from tf_flexops.ops.voxels import Voxels, count_voxels, voxel_downsample
 
 _GRAIN = 0.5  # points closer than this count once towards the density
 _VOXEL = 1.5
@@ -69,7 +69,7 @@ def _count(members: tf.Tensor, voxels: Voxels) -> tf.Tensor:
 
 
 def _total(values: tf.Tensor, members: tf.Tensor, voxels: Voxels) -> tf.Tensor:
-    return tf.math.unsorted_segment_sum(values, members, voxels.row_splits[-1])
+    return tf.math.unsorted_segment_sum(values, members, count_voxels(voxels.row_splits))
 
 
 def _number(supports: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import flex_pool
 from tf_flexops.ops.search import knn
-from tf_flexops.ops.voxels import voxel_downsample
+from tf_flexops.ops.voxels import count_voxels, voxel_downsample
 
 # In units of the finest cell. Small cells follow the terrain; large ones reach past a roof.
 _CELL_SIZES = (1, 2, 4, 8, 16, 32)
@@ -45,7 +45,8 @@ def survey(positions: tf.Tensor, cell_size: float) -> Terrain:
     for size in (cell_size * multiple for multiple in _CELL_SIZES):
         # Each grid is made from the last one's cells, so only the first sees every point.
         cells = voxel_downsample(centres, size)
-        extremes = tf.math.unsorted_segment_max(extremes, cells.inverse, cells.row_splits[-1])
+        count = count_voxels(cells.row_splits)
+        extremes = tf.math.unsorted_segment_max(extremes, cells.inverse, count)
         grid = tf.floor(cells.points / size)
         centres = (grid + 0.5) * size
         around = knn(grid, 9, radius=1.5).indices

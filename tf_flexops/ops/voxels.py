@@ -14,6 +14,10 @@ from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, as_floats, as_scalar
 from tf_flexops.ops.grouping import group
 
+# The ops read sizes and row splits on the host. Left to TensorFlow, they would be computed on a
+# GPU, and each would cost a wait for it.
+_HOST = "/CPU:0"
+
 
 class Voxels(NamedTuple):
     """The occupied voxels of one or more clouds, as `fx.voxel_downsample` gives them.
@@ -77,25 +81,36 @@ def voxel_downsample(
     check_voxel_size(voxel_size)
     (points, features), row_splits = as_packed(row_splits, points=points, features=features)
     points = as_points("points", points)
-    voxel_size = as_scalar("voxel_size", voxel_size, points.dtype)
     if features is not None:
         [features] = as_floats(features=features)
-    if row_splits is None:
-        # Whatever the rank, so that the op is the one to complain of it.
-        row_splits = tf.stack([0, tf.reduce_prod(tf.shape(points, tf.int64)[:1])])
-    row_splits = as_splits("row_splits", row_splits)
+    shape = tf.shape(points, tf.int64)
+    with tf.device(_HOST):
+        voxel_size = as_scalar("voxel_size", voxel_size, points.dtype)
+        if row_splits is None:
+            # Whatever the rank, so that the op is the one to complain of it.
+            row_splits = tf.stack([0, tf.reduce_prod(shape[:1])])
+        row_splits = as_splits("row_splits", row_splits)
     with shape_errors():
         inverse, splits = raw_ops.flexops_voxelize(points, voxel_size, row_splits)
-        count = splits[-1]
+        with tf.device(_HOST):
+            splits = tf.identity(splits)  # the one wait for a GPU
+        count = count_voxels(splits)
         if features is not None:
             features = raw_ops.flexops_voxel_means(features, inverse, count).means
         means = raw_ops.flexops_voxel_means(points, inverse, count).means
     return Voxels(means, features, inverse, splits)
 
 
+def count_voxels(row_splits: tf.Tensor) -> tf.Tensor:
+    """The last of the row splits, without sending them to a GPU and back."""
+    with tf.device(_HOST):
+        return row_splits[-1]
+
+
 def merge_voxels(features: tf.Tensor, voxels: Voxels) -> tf.Tensor:
     """The means of further features over voxels that are known already."""
-    return raw_ops.flexops_voxel_means(features, voxels.inverse, voxels.row_splits[-1]).means
+    count = count_voxels(voxels.row_splits)
+    return raw_ops.flexops_voxel_means(features, voxels.inverse, count).means
 
 
 tf.no_gradient("Flexops>Voxelize")
