@@ -43,12 +43,35 @@ cc_library(
     ],
 )
 
+# These cases include device code, which the linker may take in place of the kernels' own copy.
+DEVICE_CASES = [
+    "emulator/bank_cases.cc",
+    "emulator/morton_cases.cc",
+]
+
+cc_library(
+    name = "device_cases",
+    srcs = DEVICE_CASES,
+    copts = SANITIZED,
+    deps = [
+        ":harness",
+        "//cc/kernels:for_host_deps",
+    ],
+    alwayslink = True,
+)
+
 # Compares every CUDA functor, run on the emulator, with the CPU's.
 cc_binary(
     name = "emulated",
-    srcs = ["main.cc"] + glob(["**/*_cases.cc"]),
+    srcs = ["main.cc"] + glob(
+        ["**/*_cases.cc"],
+        exclude = DEVICE_CASES,
+    ),
     copts = EMULATED,
-    deps = [":emulated_kernels"],
+    deps = [
+        ":device_cases",
+        ":emulated_kernels",
+    ],
 )
 
 cc_binary(

@@ -93,7 +93,7 @@ void Means() {
 }
 
 void Weighted() {
-  for (int channels : {0, 1, 4, 70}) CheckWeighted<float, float>({2, 45, 38, 3}, channels);
+  for (int channels : {0, 1, 4, 13, 70}) CheckWeighted<float, float>({2, 45, 38, 3}, channels);
   CheckWeighted<float, double>({2, 700, 2, 3}, 5, /*holes=*/true);
   CheckWeighted<double, double>({1, 20, 30, 5}, 6);
   CheckWeighted<Float16, float>({1, 20, 30, 5}, 8);

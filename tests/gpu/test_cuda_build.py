@@ -70,6 +70,9 @@ def test_kernels_do_not_allocate_copy_or_wait(source):
     "kernel",
     [
         "WalkKernel<float,",
+        "LabelPoint<float>",
+        "FindTie<float>",
+        "MergePieces<float>",
         "BruteKernel<float,",
         "MoveEdge<float>",
         "ForwardKernel<float,",
@@ -93,6 +96,7 @@ def test_kernels_do_not_allocate_copy_or_wait(source):
         "RaiseKernel<float>",
         "InsertPoint<float>",
         "WeightedReducer<float>",
+        "TakeDot<float>",
         "MeanReducer<float>",
         "NormalsArgs<float>",
         "LocalShapesArgs<float>",

@@ -27,7 +27,8 @@ struct PlainSums {
   }
   static FLEXOPS_DEVICE int Column(int j) { return 32 * j + threadIdx.x / 2 % 8 * 4; }
 
-  FLEXOPS_DEVICE void Add(const Operands<A, kColumns>& step) {
+  template <typename Step>
+  FLEXOPS_DEVICE void Add(const Step& step) {
 #pragma unroll
     for (int k = 0; k < kStepDepth; ++k) {
       const Quad<A> left[] = {step.left[k][Row(0) / 4], step.left[k][Row(4) / 4]};
@@ -72,7 +73,8 @@ struct TensorSums {
   static FLEXOPS_DEVICE int Row(int i) { return threadIdx.x / 4 * 4 + i; }
   static FLEXOPS_DEVICE int Column(int j) { return j / 2 * 32 + threadIdx.x % 4 * 8 + j % 2 * 4; }
 
-  FLEXOPS_DEVICE void Add(const Operands<float, kColumns>& step) {
+  template <typename Step>
+  FLEXOPS_DEVICE void Add(const Step& step) {
 #pragma unroll
     for (int first = 0; first < kStepDepth; first += 8) {
       const int k = first + threadIdx.x % 4;

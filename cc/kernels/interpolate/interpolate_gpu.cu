@@ -41,21 +41,25 @@ Status SumWeighted(const Gpu& gpu, const WeightedSumArgs<T>& args) {
                      WeightedReducer<T>{args, args.FeatureRows()});
 }
 
+// Adjacent lanes share an entry and take its quads in turn, so that they read adjacent memory.
 template <typename T>
 struct TakeDot {
-  FLEXOPS_DEVICE void operator()(int64_t entry) const {
+  FLEXOPS_DEVICE void operator()(int64_t i) const {
     const Lists& lists = args.neighbors;
-    const int64_t row = entry / lists.width, channels = args.channels;
-    const int32_t source = lists.indices[entry];
-    const int64_t from = row / lists.rows * lists.sources + source;
+    const int64_t entry = i >> lanes_log2, row = width.Quotient(entry), channels = args.channels;
+    const int lanes = 1 << lanes_log2, lane = i & (lanes - 1);
+    const int32_t source = entry < lists.size ? lists.indices[entry] : -1;
+    const int64_t from = cloud_rows.Quotient(row) * lists.sources + source;
     Quad<Accumulator<T>> sums = {};
-    for (int64_t c = 0; IsSource(lists, source) && c < channels; c += 4) {
+    for (int64_t c = 4 * lane; IsSource(lists, source) && c < channels; c += 4 * lanes) {
       const auto own = LoadQuad(args.rows + row * channels + c, channels - c);
       const auto other = LoadQuad(args.features + from * channels + c, channels - c);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sums[i] += own[i] * other[i];
+      for (int j = 0; j < 4; ++j) sums[j] += own[j] * other[j];
     }
-    const auto dot = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    auto dot = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    for (int mask = lanes / 2; mask > 0; mask /= 2) dot += __shfl_xor_sync(kWholeWarp, dot, mask);
+    if (lane != 0 || entry >= lists.size) return;
     if (args.dots.is_double) {
       args.dots.template As<double>()[entry] = dot;
     } else {
@@ -64,11 +68,18 @@ struct TakeDot {
   }
 
   NeighborDotsArgs<T> args;
+  Divisor width, cloud_rows;
+  int lanes_log2;
 };
 
 template <typename T>
 Status TakeDots(const Gpu& gpu, const NeighborDotsArgs<T>& args) {
-  return ForEach(gpu, args.neighbors.size, TakeDot<T>{args});
+  constexpr int64_t kLineQuads = 128 / sizeof(Quad<T>);  // more lanes would only add shuffles
+  const Lists& lists = args.neighbors;
+  int lanes_log2 = 0;
+  while (1 << lanes_log2 < Min(CeilDiv(args.channels, 4), kLineQuads)) ++lanes_log2;
+  return ForEach(gpu, RoundUp(lists.size << lanes_log2, kWarp),
+                 TakeDot<T>{args, Divisor(lists.width), Divisor(lists.rows), lanes_log2});
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include "cc/kernels/common/divisor.cuh"
 #include "cc/kernels/common/quad.cuh"
 #include "cc/kernels/one_hot/one_hot.h"
 
@@ -8,8 +9,8 @@ namespace {
 template <typename T>
 struct OneHotQuad {
   FLEXOPS_DEVICE void operator()(int64_t quad) const {
-    const int64_t first = 4 * quad, row = first / args.inner;
-    int64_t o = row / args.depth, c = row - o * args.depth, i = first - row * args.inner;
+    const int64_t first = 4 * quad, row = inner.Quotient(first);
+    int64_t o = depth.Quotient(row), c = row - o * args.depth, i = first - row * args.inner;
     Quad<T> values;
 #pragma unroll
     for (int lane = 0; lane < 4; ++lane) {
@@ -22,12 +23,14 @@ struct OneHotQuad {
 
   OneHotArgs<T> args;
   int64_t count;
+  Divisor inner, depth;
 };
 
 template <typename T>
 Status Encode(const Gpu& gpu, const OneHotArgs<T>& args) {
   const int64_t count = args.outer * args.depth * args.inner;
-  return ForEach(gpu, CeilDiv(count, 4), OneHotQuad<T>{args, count});
+  return ForEach(gpu, CeilDiv(count, 4),
+                 OneHotQuad<T>{args, count, Divisor(args.inner), Divisor(args.depth)});
 }
 
 }  // namespace

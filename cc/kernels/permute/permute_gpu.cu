@@ -1,3 +1,4 @@
+#include "cc/kernels/common/divisor.cuh"
 #include "cc/kernels/common/quad.cuh"
 #include "cc/kernels/permute/permute.h"
 
@@ -58,15 +59,16 @@ __global__ void __launch_bounds__(kThreads, 2)
 template <typename T>
 struct CopyRunQuad {
   FLEXOPS_DEVICE void operator()(int64_t i) const {
-    const int64_t entry = i / quads, first = (i - entry * quads) * 4, count = plan.run - first;
-    const int64_t line = entry / plan.rows.size, matrix = line / plan.columns.size;
+    const int64_t entry = quads.Quotient(i), first = quads.Remainder(i) * 4;
+    const int64_t line = rows.Quotient(entry), count = plan.run - first;
     const Transposes::Offsets at =
-        plan.At(matrix, entry - line * plan.rows.size, line - matrix * plan.columns.size);
+        plan.At(columns.Quotient(line), rows.Remainder(entry), columns.Remainder(line));
     StoreQuad(LoadQuad(input + at.from + first, count), output + at.to + first, count);
   }
 
   Transposes plan;
-  int64_t quads;  // in a run
+  Divisor quads;  // in a run
+  Divisor rows, columns;
   const T* input;
   T* output;
 };
@@ -86,7 +88,8 @@ Status Reorder(const Gpu& gpu, const PermuteArgs<T>& args) {
   if (plan.run > 1) {
     const int64_t quads = CeilDiv(plan.run, 4);
     return ForEach(gpu, plan.matrices() * rows * columns * quads,
-                   CopyRunQuad<T>{plan, quads, args.input, args.output});
+                   CopyRunQuad<T>{plan, Divisor(quads), Divisor(rows), Divisor(columns), args.input,
+                                  args.output});
   }
   TileShape shape;
   shape.height_log2 = rows <= columns ? SideLog2(rows) : kTileLog2 - SideLog2(columns);

@@ -1,4 +1,5 @@
 // Small kernels tabulate each axis. Then a thread computes four channels of one pixel.
+#include "cc/kernels/common/divisor.cuh"
 #include "cc/kernels/common/quad.cuh"
 #include "cc/kernels/resize/axis_rule.h"
 
@@ -17,23 +18,31 @@ struct Place {
 
 // The layout of the images that are read or written.
 struct Images {
-  constexpr int64_t threads() const { return planes * height * width * CeilDiv(channels, 4); }
+  Images(const Resizing& resizing, int64_t height, int64_t width)
+      : planes(resizing.planes),
+        channels(resizing.channels),
+        height(height),
+        width(width),
+        quads(CeilDiv(channels, 4)) {}
+
+  int64_t threads() const { return planes * height.value() * width.value() * quads.value(); }
 
   FLEXOPS_DEVICE Place PlaceOf(int64_t thread) const {
-    const int64_t quads = CeilDiv(channels, 4), pixel = thread / quads, row = pixel / width;
-    return {row / height, static_cast<int32_t>(row % height), static_cast<int32_t>(pixel % width),
-            thread % quads * 4};
+    const int64_t pixel = quads.Quotient(thread), row = width.Quotient(pixel);
+    return {height.Quotient(row), static_cast<int32_t>(height.Remainder(row)),
+            static_cast<int32_t>(width.Remainder(pixel)), quads.Remainder(thread) * 4};
   }
 
   FLEXOPS_DEVICE int64_t Offset(const Place& at) const {
-    return ((at.plane * height + at.y) * width + at.x) * channels + at.channel;
+    return ((at.plane * height.value() + at.y) * width.value() + at.x) * channels + at.channel;
   }
 
-  int64_t planes, height, width, channels;
+  int64_t planes, channels;
+  Divisor height, width, quads;
 };
 
-Images Inputs(const Resizing& r) { return {r.planes, r.rows.in, r.columns.in, r.channels}; }
-Images Outputs(const Resizing& r) { return {r.planes, r.rows.out, r.columns.out, r.channels}; }
+Images Inputs(const Resizing& r) { return {r, r.rows.in, r.columns.in}; }
+Images Outputs(const Resizing& r) { return {r, r.rows.out, r.columns.out}; }
 
 template <typename A>
 struct FillTable {
@@ -159,11 +168,12 @@ Status Copy(const Gpu& gpu, const ResizeNearestArgs<T>& args) {
   const Resizing& resizing = args.resizing;
   if (resizing.empty()) return {};
   const Images to = Outputs(resizing);
-  const FindNearest rows = {{resizing.rows, resizing.options}, gpu.Allocate<int32_t>(to.height)};
+  const FindNearest rows = {{resizing.rows, resizing.options},
+                            gpu.Allocate<int32_t>(resizing.rows.out)};
   const FindNearest columns = {{resizing.columns, resizing.options},
-                               gpu.Allocate<int32_t>(to.width)};
-  FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, to.height, rows));
-  FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, to.width, columns));
+                               gpu.Allocate<int32_t>(resizing.columns.out)};
+  FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, resizing.rows.out, rows));
+  FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, resizing.columns.out, columns));
   return ForEach(
       gpu, to.threads(),
       CopyPixel<T>{rows.pixels, columns.pixels, Inputs(resizing), to, args.images, args.output});

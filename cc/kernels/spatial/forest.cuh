@@ -49,22 +49,6 @@ struct Forest {
 };
 
 template <typename T>
-struct LabelPoint {
-  FLEXOPS_DEVICE void operator()(int64_t i) const {
-    const auto leaf = forest.leaves.At(i / kWarp);
-    const int lane = i % kWarp;
-    if (lane >= leaf.count) return;
-    const Clouds<T>& clouds = forest.leaves.clouds;
-    const bool real = IsReal(clouds.coordinates + (leaf.begin + lane) * forest.dims, forest.dims);
-    forest.keys[leaf.begin + lane] = {
-        static_cast<uint32_t>(2 * leaf.cloud + !real),
-        static_cast<int32_t>(clouds.FirstIndex(leaf.cloud) + leaf.number * kWarp + lane)};
-  }
-
-  Forest<T> forest;
-};
-
-template <typename T>
 struct CopyPoint {
   FLEXOPS_DEVICE void operator()(int64_t i) const {
     const PointKey key = forest.keys[i / forest.quads];
@@ -138,8 +122,7 @@ Status SortClouds(const Gpu& gpu, const Clouds<T>& clouds, int64_t dims, Forest<
   forest.keys = gpu.Allocate<PointKey>(clouds.total());
   forest.points = gpu.Allocate<Quad<T>>(clouds.total(), forest.quads);
   const MortonOrder<T> order = {clouds.coordinates, dims, clouds.splits ? 0 : clouds.size};
-  FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, forest.leaves.slots * kWarp, LabelPoint<T>{forest}));
-  FLEXOPS_RETURN_IF_ERROR(SortPoints(gpu, clouds.total(), order, forest.keys));
+  FLEXOPS_RETURN_IF_ERROR(SortPoints(gpu, clouds, forest.leaves, order, forest.keys));
   return ForEach(gpu, clouds.total() * forest.quads, CopyPoint<T>{forest, order});
 }
 

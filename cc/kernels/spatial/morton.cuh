@@ -3,7 +3,7 @@
 #ifndef CC_KERNELS_SPATIAL_MORTON_CUH_
 #define CC_KERNELS_SPATIAL_MORTON_CUH_
 
-#include "cc/kernels/common/launch.cuh"
+#include "cc/kernels/spatial/runs.cuh"
 
 namespace flexops {
 
@@ -60,8 +60,10 @@ struct MortonOrder {
   int64_t cloud_stride;  // in points; 0 for packed clouds, whose indices count through the batch
 };
 
+// Fills `sorted` with every point of the clouds, of which `leaves` are the runs.
 template <typename T>
-Status SortPoints(const Gpu& gpu, int64_t count, MortonOrder<T> order, PointKey* keys);
+Status SortPoints(const Gpu& gpu, const Clouds<T>& clouds, const Runs<T, kWarp>& leaves,
+                  MortonOrder<T> order, PointKey* sorted);
 
 }  // namespace flexops
 

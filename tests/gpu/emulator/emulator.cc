@@ -88,6 +88,7 @@ void RunBlock(const Launch& launch) {
       finished += RunWarp(warp * kWarp, SomeOrder(kWarp)) == Waiting::kFinished;
     }
     if (finished != 0 && finished != warps) Fail("some warps ended while others wait at a barrier");
+    counters.barriers += finished == 0;
   }
 }
 

@@ -30,9 +30,13 @@ const uint64_t* ExchangeInWarp(unsigned mask, uint64_t value);
 
 [[noreturn]] void Fail(const char* message);
 
-// Totals since the program began. Exchanges measure the work of a tree search.
+// Totals since the program began.
 struct Counters {
-  int64_t launches, exchanges;
+  int64_t launches;
+  int64_t exchanges;  // shuffles and votes, which measure the work of a tree search
+  int64_t barriers;   // that a block has passed, which count its serial steps
+  int64_t waits;      // of the host for a stream
+  int64_t tied_keys;  // that a radix sort found equal to the one before
 };
 inline Counters counters;
 

@@ -1,31 +1,32 @@
 // Cases that count work, which only the emulator can do without a clock.
-#include "tests/gpu/emulator/emulator.h"
-#include "tests/gpu/knn_trial.h"
+#include "tests/gpu/emulator/counting.h"
+#include "tests/gpu/geometry_trial.h"
+#include "tests/gpu/radius_trial.h"
 
 namespace flexops {
 namespace {
 
 constexpr int kPoints = 16000;
 
+using emulator::Counted;
+using emulator::counters;
+using emulator::ExpectCount;
+
 // The votes that a tree search takes: a few for each node that a warp visits.
-double Votes(const std::vector<float>& points, const std::vector<float>& queries = {}) {
+int64_t Votes(const std::vector<float>& points, const std::vector<float>& queries = {}) {
   KnnProblem<float> problem{points, 3, 16};
   problem.methods = {KnnMethod::kTree};
   if (!queries.empty()) problem.queries = queries;
-  const int64_t before = emulator::counters.exchanges;
-  CheckKnn(problem);
-  return emulator::counters.exchanges - before;
+  return Counted(counters.exchanges, [&] { CheckKnn(problem); });
 }
 
-void ExpectVotes(double votes, double limit, const char* what) {
-  std::printf("  %s: %.0f votes, at most %.0f\n", what, votes, limit);
-  if (!(votes > 0 && votes <= limit))
-    throw std::runtime_error(std::string("too much work: ") + what);
+void ExpectVotes(int64_t votes, int64_t limit, const char* what) {
+  ExpectCount(what, votes, 1, limit);
 }
 
 void SearchIsNotQuadratic() {
   const auto uniform = Uniform<float>(3 * kPoints);
-  const double usual = Votes(uniform);
+  const int64_t usual = Votes(uniform);
   ExpectVotes(usual, 7 * Votes(Uniform<float>(3 * kPoints / 4)), "four times the points");
   ExpectVotes(Votes(std::vector<float>(3 * kPoints, 1)), 3 * usual, "equal points");
   auto outliers = uniform;
@@ -37,14 +38,33 @@ void SearchIsNotQuadratic() {
   ExpectVotes(Votes(uniform, Uniform<float>(3 * kPoints)), 2 * usual, "separate queries");
 }
 
+// The serial kernel passes a barrier for each sample, and a round passes one for each level.
+// A trial runs twice.
+void FarthestPointsAreNotSerial() {
+  constexpr int kSamples = 1024;
+  const auto sample = [] { CheckFarthest(Uniform<float>(4 * 2100), 4, {1, 2100}, {1, kSamples}); };
+  ExpectCount("barriers", Counted(counters.barriers, sample) / 2, 1, kSamples / 4);
+}
+
+void OnlyRadiusSearchWaits() {
+  const auto voxels = [] {
+    CheckVoxelize(Uniform<float>(300), 3, Shares({0, 40, 100}), 0.3f);
+    CheckVoxelMeans<float>(100, 30, 3);
+  };
+  ExpectCount("waits for voxels", Counted(counters.waits, voxels), 0, 0);
+  // The trial searches once for the size, and then twice.
+  const auto search = [] { CheckRadius<float>({Uniform<float>(300), 3, 0}, {0.3f}); };
+  ExpectCount("waits for three searches", Counted(counters.waits, search), 3, 3);
+}
+
 void EmptyInputsLaunchNothing() {
-  const int64_t before = emulator::counters.launches;
-  Cases::Run("empty_results");
-  if (emulator::counters.launches != before) throw std::runtime_error("a kernel was launched");
+  ExpectCount("launches", Counted(counters.launches, [] { Cases::Run("empty_results"); }), 0, 0);
 }
 
 const Cases cases({
     {"search_is_not_quadratic", SearchIsNotQuadratic},
+    {"farthest_points_are_not_serial", FarthestPointsAreNotSerial},
+    {"only_radius_search_waits", OnlyRadiusSearchWaits},
     {"empty_inputs_launch_nothing", EmptyInputsLaunchNothing},
 });
 

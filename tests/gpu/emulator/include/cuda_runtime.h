@@ -126,12 +126,13 @@ inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemc
 }
 
 inline cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  ++emulator::counters.waits;
   return stream == emulator::TheStream() ? cudaSuccess : cudaErrorInvalidResourceHandle;
 }
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                                    cudaStream_t stream) {
   cudaMemcpy(to, from, bytes, kind);
-  return cudaStreamSynchronize(stream);
+  return stream == emulator::TheStream() ? cudaSuccess : cudaErrorInvalidResourceHandle;
 }
 
 inline void __syncthreads() { emulator::SyncBlock(); }
