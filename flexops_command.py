@@ -21,7 +21,8 @@ except ImportError:
     sys.exit("error: the flexops command needs the extra [cli]: pip install 'tf_flexops[cli]'")
 
 _STARTED = time.monotonic()
-_VERSION = runpy.run_path(str(Path(__file__).parent / "tf_flexops" / "_version.py"))["__version__"]
+_PACKAGE = Path(__file__).parent / "tf_flexops"
+_VERSION = runpy.run_path(str(_PACKAGE / "_version.py"))["__version__"]
 _BUILTIN = "builtin"
 _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 _INPUTS = click.Path(exists=True, path_type=Path)
@@ -30,6 +31,8 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 def _commands() -> Any:
+    if "tensorflow" not in sys.modules:  # or else this is another program's process
+        runpy.run_path(str(_PACKAGE / "cli" / "_start.py"))["start"]()
     from tf_flexops.cli import commands
 
     return commands
