@@ -21,19 +21,26 @@ def segmentation_loss(
     logits: tf.Tensor, labels: tf.Tensor, allowed: np.ndarray, weights: np.ndarray
 ) -> tf.Tensor:
     """Weighted cross-entropy of the allowed classes together, plus one minus a smooth mean IoU."""
-    logits, labels = tf.reshape(logits, [-1, allowed.shape[1]]), tf.reshape(labels, [-1])
-    permitted, weight = group(allowed, labels), group(weights, labels)
-    counted = tf.reduce_max(permitted, 1, keepdims=True)
-    # The truth is the prediction, confined to what the label allows.
-    truth = tf.stop_gradient(tf.nn.softmax(logits + 1e4 * (permitted - 1)) * counted)
-    logarithms = tf.nn.log_softmax(logits)
-    # Without the entropy of `truth`, which has no gradient, this is -log Σ allowed probabilities.
-    surprise = tf.reduce_sum(tf.math.xlogy(truth, truth) - truth * logarithms, 1)
+    # With a row for each class, TensorFlow's loops run along the points, and use SIMD.
+    logits = tf.transpose(tf.reshape(logits, [-1, allowed.shape[1]]))
+    labels = tf.reshape(labels, [-1])
+    permitted, weight = tf.transpose(group(allowed, labels)), group(weights, labels)
+    predicted, everything = _softmax(logits)
+    _, allowance = _softmax(logits + 1e4 * (permitted - 1))
+    surprise = everything - allowance  # -log Σ allowed probabilities
     entropy = tf.math.divide_no_nan(tf.reduce_sum(weight * surprise), tf.reduce_sum(weight))
 
     # Only points of one class count here, or the IoU would reward any confident choice in a set.
-    exact = tf.cast(tf.reduce_sum(permitted, 1, keepdims=True) == 1, tf.float32)
-    predicted, truth = tf.exp(logarithms) * exact, permitted * exact
-    hits = tf.reduce_sum(predicted * truth, 0)
-    unions = tf.reduce_sum(predicted + truth, 0) - hits
+    exact = group((allowed.sum(1) == 1).astype(np.float32), labels)
+    predicted, truth = predicted * exact, permitted * exact
+    hits = tf.reduce_sum(predicted * truth, 1)
+    unions = tf.reduce_sum(predicted + truth, 1) - hits
     return entropy + 1 - tf.reduce_mean((hits + 1) / (unions + 1))
+
+
+def _softmax(logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Of each column, and the logarithm of what it is divided by."""
+    greatest = tf.stop_gradient(tf.reduce_max(logits, 0))
+    powers = tf.exp(logits - greatest)
+    total = tf.reduce_sum(powers, 0)
+    return powers * (1 / total), greatest + tf.math.log(total)
