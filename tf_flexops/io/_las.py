@@ -9,12 +9,13 @@ from typing import BinaryIO
 import laspy
 import lazrs
 import numpy as np
-from laspy.point.dims import DimensionInfo
+from laspy.point.dims import DimensionInfo, get_sub_fields_dict
+from laspy.point.packing import least_significant_bit_set
 
 from tf_flexops.io import _las_records
 from tf_flexops.io._las_count import check_count
 from tf_flexops.io._las_records import Record
-from tf_flexops.io._values import blocks
+from tf_flexops.io._values import IN_CACHE, blocks
 from tf_flexops.io.cloud import PointCloud, Source
 
 AXES = ("X", "Y", "Z")
@@ -39,9 +40,12 @@ def is_scaled(field: DimensionInfo) -> bool:
     return field.is_scaled and bool(np.any(field.scales != 1) or np.any(field.offsets != 0))
 
 
-def stored_values(points: laspy.PackedPointRecord, field: DimensionInfo) -> np.ndarray:
-    """A writable view of a field, before any scale."""
-    return points[field.name] if field.is_standard else points.array[field.name]
+def bit_fields(point_format: laspy.PointFormat) -> dict[str, tuple[str, int]]:
+    """For each field that shares a byte with others: that byte's name, and its lowest bit there."""
+    return {
+        name: (byte, least_significant_bit_set(field.mask))
+        for name, (byte, field) in get_sub_fields_dict(point_format.id).items()
+    }
 
 
 def read(file: BinaryIO) -> PointCloud:
@@ -96,17 +100,29 @@ class Reader:
             dtype = field.dtype or np.dtype(np.uint8)  # Bit fields have no type.
             base = np.float64 if is_scaled(field) else dtype.base
             attributes[field.name] = np.empty((count, *dtype.shape), base)
-        for rows in blocks(count):
-            with self._decompressing():
-                points = self._reader.read_points(rows.stop - rows.start)
+        bits = bit_fields(header.point_format)
+        for rows, records in self._records(count):
             for i, axis in enumerate(AXES):
-                positions[rows, i] = points.array[axis] * header.scales[i] + header.offsets[i]
+                positions[rows, i] = records[axis] * header.scales[i] + header.offsets[i]
+            shared = {byte: records[byte].copy() for byte in {byte for byte, _ in bits.values()}}
             for field in fields:
-                values = np.asarray(stored_values(points, field))
-                if is_scaled(field):
-                    values = values * field.scales + field.offsets
+                if field.name in bits:
+                    byte, lowest = bits[field.name]
+                    values = shared[byte] >> lowest & 2**field.num_bits - 1
+                elif is_scaled(field):
+                    values = records[field.name] * field.scales + field.offsets
+                else:
+                    values = records[field.name]
                 attributes[field.name][rows] = values
         return PointCloud(positions, attributes, self.source)
+
+    def _records(self, count: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """The next `count` records, a few at a time, with their rows."""
+        for block in blocks(count):
+            with self._decompressing():
+                records = self._reader.read_points(size := block.stop - block.start).array
+            for rows in blocks(size, IN_CACHE):
+                yield slice(block.start + rows.start, block.start + rows.stop), records[rows]
 
     @contextlib.contextmanager
     def _decompressing(self) -> Iterator[None]:

@@ -14,10 +14,11 @@ from laspy.point import dims
 from laspy.vlrs.known import ExtraBytesStruct, ExtraBytesVlr
 
 from tf_flexops.io import _las_records
-from tf_flexops.io._las import AXES, LasSource, is_scaled, laz_backend, stored_values
+from tf_flexops.io._las import AXES, LasSource, bit_fields, is_scaled, laz_backend
 from tf_flexops.io._las_fields import standardized
 from tf_flexops.io._las_records import EXTRA_BYTES, Record
 from tf_flexops.io._values import (
+    IN_CACHE,
     blocks,
     require_distinct,
     require_fit,
@@ -233,15 +234,23 @@ def _write(
     _las_records.fill_in(file, writer.header, vlrs, evlrs)
 
 
-def _packed(cloud: PointCloud, rows: slice, header: laspy.LasHeader) -> laspy.PackedPointRecord:
-    points = laspy.PackedPointRecord.zeros(rows.stop - rows.start, header.point_format)
-    steps = _steps(cloud.positions[rows], header.scales, header.offsets)
-    for i, axis in enumerate(AXES):
-        points.array[axis] = steps[:, i]
+def _packed(cloud: PointCloud, block: slice, header: laspy.LasHeader) -> laspy.PackedPointRecord:
+    points = laspy.PackedPointRecord.zeros(block.stop - block.start, header.point_format)
+    bits, columns = bit_fields(header.point_format), {}
     for name, values in cloud.attributes.items():
         field = header.point_format.dimension_by_name(name)
-        dtype = field.dtype or np.dtype(np.uint8)
-        stored_values(points, field)[:] = _unscale(field, values[rows]).astype(dtype.base)
+        if name in bits:
+            byte, lowest = bits[name]
+            columns[byte] = columns.get(byte, 0) | values[block].astype(np.uint8) * 2**lowest
+        else:
+            columns[name] = _unscale(field, values[block])
+    positions = cloud.positions[block]
+    for rows in blocks(len(points), IN_CACHE):
+        records = points.array[rows]
+        for i, axis in enumerate(AXES):
+            records[axis] = _steps(positions[rows, i], header.scales[i], header.offsets[i])
+        for name, values in columns.items():
+            records[name] = values[rows]
     return points
 
 

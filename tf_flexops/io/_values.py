@@ -9,11 +9,13 @@ from numpy.typing import DTypeLike
 # Files are converted this many points at a time, so that a cloud is never in memory twice.
 # It is a multiple of a LAZ chunk, 50,000 points, of which lazrs gives one to each core.
 BLOCK = 500_000
+# This many records stay in the cache while one field after another is copied.
+IN_CACHE = 8192
 
 
-def blocks(count: int) -> Iterator[slice]:
-    for start in range(0, count, BLOCK):
-        yield slice(start, min(start + BLOCK, count))
+def blocks(count: int, size: int | None = None) -> Iterator[slice]:
+    for start in range(0, count, size := size or BLOCK):
+        yield slice(start, min(start + size, count))
 
 
 def stored_type(values: np.ndarray) -> np.dtype:

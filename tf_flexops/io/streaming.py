@@ -51,6 +51,7 @@ class _LasStream(Stream):
             if _stamp_of(self._path) != self._stamp:
                 raise ValueError("it was changed while it was in use")
             reader = files.reader_of(self._path).Reader(file)
+            # The head is decoded again, since lazrs seeks to the wrong point in a COPC file.
             for rows in blocks(self.count):
                 yield reader.take(rows.stop - rows.start)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tf_flexops.models._sensor import RANKED, RETURNS
 from tf_flexops.segmentation import landforms
+from tf_flexops.segmentation.boxes import on_all_axes
 from tf_flexops.segmentation.density import spacing_of
 from tf_flexops.segmentation.landforms import direction, log_uniform
 
@@ -54,7 +55,7 @@ def vary(
     centre = piece.positions[rng.choice(np.flatnonzero(piece.labels >= 0))]
     positions = (piece.positions - centre) / metre
     rows = _choose_rows(positions, rng, how)
-    positions = positions[rows] @ _pose(rng, how)
+    positions = positions.take(rows, 0) @ _pose(rng, how)
     if rng.random() < how.hills:
         positions[:, 2] += landforms.hills(rng)(positions[:, :2])
     if rng.random() < how.breaks:
@@ -71,7 +72,7 @@ def vary(
         positions[moved, 2] += shifts
         labels[moved] = -1
     positions += rng.uniform(-50, 50, 3)  # or the centre would lie on a corner of every grid
-    attributes = _vary_sensor(piece.attributes[rows], names, rng, how)
+    attributes = _vary_sensor(piece.attributes.take(rows, 0), names, rng, how)
     return Piece(positions * metre, attributes, labels), rows
 
 
@@ -88,7 +89,7 @@ def _choose_rows(positions: np.ndarray, rng: np.random.Generator, how: Variation
         most = min(_MOST_THINNING, room, kept.sum() / _FEWEST_POINTS)
         share = 1 / log_uniform(rng, 1, max(most, 1))
     # The centre stays, so that some label does.
-    return np.flatnonzero(kept & (rng.random(len(kept)) < share) | ~positions.any(axis=1))
+    return np.flatnonzero(kept & (rng.random(len(kept)) < share) | on_all_axes(positions == 0))
 
 
 def _pose(rng: np.random.Generator, how: Variation) -> np.ndarray:

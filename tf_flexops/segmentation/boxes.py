@@ -5,6 +5,11 @@ import numpy as np
 EVERYWHERE = np.array([[-np.inf, -np.inf], [np.inf, np.inf]])
 
 
+def on_all_axes(flags: np.ndarray) -> np.ndarray:
+    """`flags.all(axis=1)` of `[N, 3]`, which NumPy does ten times as slowly."""
+    return flags[:, 0] & flags[:, 1] & flags[:, 2]
+
+
 def box_of(positions: np.ndarray) -> np.ndarray:
     """That of no points is infinitely far from every other."""
     axes = positions[:, 0], positions[:, 1]

@@ -51,9 +51,9 @@ class Surroundings:
         for index, spool in enumerate(self._spools):
             for page in spool.points.near(outline.box, radius):
                 if index == 0:  # regions are boxes, so all that lies in this one is its own
-                    page = page[gaps(page["position"], page["position"], box) > 0]
+                    page = page.compress(gaps(page["position"], page["position"], box) > 0)
                 away = outline.distances(page["position"], radius)
-                found.append(page[away <= radius])
+                found.append(page.compress(away <= radius))
                 distances.append(away[away <= radius])
                 if sum(map(len, found)) > _MOST_NEARBY:
                     away = np.concatenate(distances)

@@ -74,10 +74,13 @@ class Cropper:
         turn = np.eye(3)
         turn[:2, :2] = np.linalg.qr(rng.normal(size=(2, 2)))[0] * rng.choice([-1, 1], 2)
         origin = view.piece.positions[centre] + rng.uniform(-9, 9, 3) * self.model.cell_size
-        positions = ((view.points[rows] - origin) @ turn).astype(np.float32)
-        padding = (0, self.size - len(rows))
+        positions = ((view.points.take(rows, 0) - origin) @ turn).astype(np.float32)
         return (
-            np.pad(positions, (padding, (0, 0)), constant_values=np.nan),
-            np.pad(view.features[rows], (padding, (0, 0))),
-            np.pad(view.piece.labels[rows], padding, constant_values=-1),
+            self._padded(positions, np.nan),
+            self._padded(view.features.take(rows, 0), 0),
+            self._padded(view.piece.labels[rows], -1),
         )
+
+    def _padded(self, values: np.ndarray, filler: float) -> np.ndarray:
+        padding = np.full((self.size - len(values), *values.shape[1:]), filler, values.dtype)
+        return np.concatenate([values, padding])

@@ -10,7 +10,7 @@ import numpy as np
 from tf_flexops import io
 from tf_flexops.io._values import first_misfit
 from tf_flexops.io.streaming import is_las, write_parts
-from tf_flexops.segmentation.scanfiles import FileLabeller, LabelStore, Neighbors
+from tf_flexops.segmentation.scanfiles import FileLabeller, Neighbors
 from tf_flexops.segmentation.scans import LABEL, Input, Scan
 from tf_flexops.segmentation.thinning import Thinned
 from tf_flexops.segmentation.tiles import Labels
@@ -50,17 +50,13 @@ def write_result(
     announce(scan)
 
     labelled = labeller.label(file, neighbors)
-    store = LabelStore(count) if request.wants_labels and not file.is_whole else None
     thinned = Thinned(scan, count) if request.wants_picture else None
     labels = None
 
     def parts() -> Iterator[io.PointCloud]:
         nonlocal kept, labels
-        start = 0
         for job, labels in labelled:
             kept += len(job.kept_codes)
-            if store:
-                store.put(slice(start, start := start + len(labels.codes)), labels)
             if thinned:
                 thinned.add(job.scan, labels.codes)
             codes = labels.codes.astype(np.min_scalar_type(max(job.possible_codes)))
@@ -73,7 +69,7 @@ def write_result(
 
         drawn, (codes,) = thinned.joined()
         png = picture.of_classes(drawn, codes, labeller.model, count)
-    wanted = (store.all() if store else labels) if request.wants_labels else None
+    wanted = (file.store.all() if file.store else labels) if request.wants_labels else None
     return Written(count, kept, wanted, png)
 
 

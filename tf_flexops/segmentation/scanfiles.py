@@ -58,6 +58,8 @@ class OpenFile:
 
     stream: Stream
     job: Job
+    # Where its labels are, if it was labelled in regions.
+    store: "LabelStore | None" = None
 
     @property
     def is_whole(self) -> bool:
@@ -72,7 +74,7 @@ class LabelStore:
         for rows in blocks(count):
             self._shelf.append(np.zeros(rows.stop - rows.start, _LABEL))
 
-    def put(self, rows: np.ndarray | slice, labels: Labels) -> None:
+    def put(self, rows: np.ndarray, labels: Labels) -> None:
         for whole, part in zip(self.all(), labels, strict=True):
             whole[rows] = part
 
@@ -130,7 +132,7 @@ class FileLabeller:
             return iter([(file.job, file.job.run())])
 
         surroundings = Surroundings(self.model, [own, *others])
-        store = LabelStore(file.stream.count)
+        store = file.store = LabelStore(file.stream.count)
         for index, region in enumerate(own.regions(self._region_points)):
             points = region["position"], region["attributes"]
             if index == 0:
@@ -147,7 +149,8 @@ class FileLabeller:
         keep = self.options.keep if scan.stored_name(LABEL) else ()  # it has warned once
         for job in self._jobs(scan.path, file.stream, frame, keep):
             rows = slice(start, start := start + len(job.scan.cloud))
-            yield job, job.finish(Labels(*(values[rows].copy() for values in store.all())))
+            finished = job.finish(Labels(*(values[rows] for values in store.all())))  # in place
+            yield job, Labels(*map(np.array, finished))
 
     def _neighbors(
         self, path: Path, own: Spool, neighbors: Sequence[Path], frame: Units

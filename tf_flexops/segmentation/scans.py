@@ -16,6 +16,7 @@ from tf_flexops.io.names import stored_name
 from tf_flexops.io.replacing import explained
 from tf_flexops.models._survey import FARTHEST
 from tf_flexops.models.labeller import HIGH_NOISE, LOW_NOISE
+from tf_flexops.segmentation.boxes import on_all_axes
 from tf_flexops.segmentation.units import Units, look_like_degrees, parse, units_of
 
 Input = PathLike | io.PointCloud
@@ -102,7 +103,7 @@ class Scan:
         return flagged
 
     def real(self) -> np.ndarray:
-        return np.isfinite(self.cloud.positions).all(axis=1)
+        return on_all_axes(np.isfinite(self.cloud.positions))
 
     def stored_name(self, name: str) -> str | None:
         return stored_name(name, self.cloud.attributes)
@@ -153,7 +154,7 @@ def name_of(source: Input) -> Path:
 
 def usable_rows(positions: np.ndarray) -> np.ndarray:
     """Whether each position is finite, and no no-data value."""
-    return np.all(np.abs(positions) < FARTHEST, axis=1)
+    return on_all_axes(np.abs(positions) < FARTHEST)
 
 
 def usual_values(column: np.ndarray) -> np.ndarray:

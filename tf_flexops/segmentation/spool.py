@@ -10,9 +10,10 @@ from tf_flexops.models import LidarLabeller
 from tf_flexops.models._strays import find_support
 from tf_flexops.models._survey import FARTHEST
 from tf_flexops.ops.voxels import voxel_downsample
-from tf_flexops.segmentation.boxes import EVERYWHERE
+from tf_flexops.segmentation.boxes import EVERYWHERE, on_all_axes
 from tf_flexops.segmentation.labelling import Job
 from tf_flexops.segmentation.pages import Pages
+from tf_flexops.segmentation.scans import usable_rows
 from tf_flexops.segmentation.shelf import Shelf
 
 _SAMPLE = 2048  # points of each block
@@ -26,10 +27,11 @@ def ground_cell(model: LidarLabeller) -> float:
 
 def lowest_points(positions: np.ndarray, cell: float) -> np.ndarray:
     """One for each map cell, without no-data values."""
-    usable = np.abs(positions) < FARTHEST
-    positions = positions if usable.all() else positions[usable.all(axis=1)]
-    voxels = voxel_downsample(np.ascontiguousarray(positions[:, :2]), cell)
-    cells, heights = voxels.inverse.numpy(), positions[:, 2]
+    usable = usable_rows(positions)
+    positions = positions if usable.all() else positions.compress(usable, 0)
+    voxels = voxel_downsample(np.column_stack([positions[:, 0], positions[:, 1]]), cell)
+    # `minimum.at` is fast only on contiguous arrays of these types.
+    cells, heights = voxels.inverse.numpy().astype(np.intp), positions[:, 2].copy()
     lowest = np.full(len(voxels.points), np.inf)
     np.minimum.at(lowest, cells, heights)
     rows, found = np.zeros(len(lowest), np.int64), np.flatnonzero(heights == lowest[cells])
@@ -67,16 +69,17 @@ class Spool:
     def _add(
         self, model: LidarLabeller, positions: np.ndarray, attributes: np.ndarray, start: int
     ) -> None:
-        rows = np.flatnonzero(np.isfinite(positions).all(axis=1))
+        rows = np.flatnonzero(on_all_axes(np.isfinite(positions)))
         if not len(rows):
             return
-        positions, attributes = positions[rows], attributes[rows]
+        if len(rows) < len(positions):
+            positions, attributes = positions[rows], attributes[rows]
         self.points.add(_records(self.points, positions, attributes, start + rows))
         drawn = np.random.default_rng(start).choice(len(rows), min(len(rows), _SAMPLE), False)
         weight = len(rows) / len(drawn)
         self.sample.add(_records(self.sample, positions[drawn], attributes[drawn], weight))
         if model.is_robust:
-            positions = positions[_may_be_ground(positions / model.cell_size).numpy()]
+            positions = positions.compress(_may_be_ground(positions / model.cell_size).numpy(), 0)
         self.ground.add(_records(self.ground, lowest_points(positions, ground_cell(model))))
 
     def regions(self, most_points: int) -> Iterator[np.ndarray]:
@@ -85,7 +88,9 @@ class Spool:
         boxes = list(_divide(EVERYWHERE, sample["position"][:, :2], sample["weight"], most_points))
         del sample
         for box in boxes:
-            found = [page[_inside(page["position"], box)] for page in self.points.near(box)]
+            found = [
+                page.compress(_inside(page["position"], box)) for page in self.points.near(box)
+            ]
             if sum(map(len, found)):
                 records = np.concatenate(found)
                 del found

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tf_flexops.models import LidarLabeller
 from tf_flexops.models._sensor import quantiles
+from tf_flexops.segmentation.boxes import on_all_axes
 
 TILE_POINTS = 1_000_000
 # The networks see farther, but hardly use it.
@@ -63,7 +64,7 @@ class Context(NamedTuple):
 def cut(positions: np.ndarray, most_points: int, margin: float, around: int = 0) -> Iterator[Tile]:
     """Every finite point is exactly one tile's own, except for the last `around`."""
     count = len(positions) - around
-    own = np.flatnonzero(np.isfinite(positions[:count]).all(axis=1))
+    own = np.flatnonzero(on_all_axes(np.isfinite(positions[:count])))
     if len(own):
         yield from _halve(positions, own, np.arange(count, len(positions)), most_points, margin)
 
@@ -72,10 +73,10 @@ def _halve(
     positions: np.ndarray, own: np.ndarray, nearby: np.ndarray, most_points: int, margin: float
 ) -> Iterator[Tile]:
     # Tiles are columns, since what lies above and below a point says most about it.
-    axes = positions[own, 0], positions[own, 1]
+    axes = positions[:, 0][own], positions[:, 1][own]
     distances = np.zeros(len(nearby))
     for axis, values in enumerate(axes):
-        others = positions[nearby, axis]
+        others = positions[:, axis][nearby]
         distances = np.maximum(distances, np.maximum(values.min() - others, others - values.max()))
     limit = max(len(own), _SMALLEST_MARGIN_LIMIT)
     nearby, distances = nearby[distances <= margin], distances[distances <= margin]
@@ -151,9 +152,11 @@ class Predictor:
                 terrain = terrain._replace(quantiles=spread)
         margin = margin_of(self.model)
         for rows, size in cut(positions, tile_points, margin, len(positions) - count):
-            found = self._decide(positions[rows], attributes[rows], terrain.of(rows))
+            found = self._decide(
+                positions.take(rows, 0), attributes.take(rows, 0), terrain.of(rows)
+            )
             for whole, part in zip(result, found, strict=True):
-                whole[rows[:size]] = part[:size]
+                whole[rows[:size]] = part.numpy()[:size]
         return result
 
 
