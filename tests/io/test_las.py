@@ -9,7 +9,7 @@ from laspy.vlrs.vlrlist import VLRList
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tf_flexops import io
-from tf_flexops.io import _values
+from tf_flexops.io import _las, _las_writer, _values
 
 N = 50
 compressed_or_not = pytest.mark.parametrize("suffix", [".las", ".laz"])
@@ -48,6 +48,8 @@ def patch(path, offset, layout, value):
 )
 def test_labelling_changes_nothing_else(rng, tmp_path, monkeypatch, suffix, version, point_format):
     monkeypatch.setattr(_values, "BLOCK", 16)
+    for module in (_las, _las_writer):
+        monkeypatch.setattr(module, "IN_CACHE", 5)
     las, labels = make(rng, point_format, version), rng.integers(0, 32, N)
     path, expected = tmp_path / f"a{suffix}", tmp_path / f"expected{suffix}"
     las.write(path)

@@ -9,12 +9,15 @@ import gc
 import importlib
 import mmap
 import os
+import resource
 import sys
 
 # TensorFlow and Keras load these if they are installed, for features that the command never uses.
 _OPTIONAL = ("IPython", "PIL", "jax", "matplotlib", "pandas", "scipy", "sklearn")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
-_HUGE_HEAP = 2 << 30  # in bytes; a page takes no memory until it is used
+_HUGE_HEAP = 3 << 30  # in bytes; a page takes no memory until it is used
+# TensorFlow calls malloc_trim, which would cut the heap off if nothing were allocated beyond it.
+_FENCE = 16 << 20
 
 
 def start() -> None:
@@ -30,9 +33,13 @@ def _reuse_freed_memory() -> None:
     libc.mallopt(_M_ARENA_MAX, 1)  # the arenas of other threads cannot hold large arrays
     libc.mallopt(_M_MMAP_MAX, 0)
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    if any(limit != resource.RLIM_INFINITY for limit in limits):
+        return  # even memory that is never used would count
     libc.valloc.restype = ctypes.c_void_p
     if heap := ctypes.c_void_p(libc.valloc(size := ctypes.c_size_t(_HUGE_HEAP))):
         libc.madvise(heap, size, mmap.MADV_HUGEPAGE)
+        libc.valloc(_FENCE)
         libc.free(heap)
 
 

@@ -26,7 +26,7 @@ from tf_flexops.segmentation.targets import check_codes
 from tf_flexops.segmentation.tiles import TILE_POINTS, Labels
 from tf_flexops.segmentation.units import Units, parse
 
-REGION_POINTS = 2_000_000  # in memory at once, not counting those around them
+REGION_POINTS = 6_000_000  # in memory at once, not counting those around them
 _MOST_SPOOLS, _MOST_SPOOLED_BYTES = 256, 8 << 30
 # This many others on a file's ground make it a frame of a sequence, and no tile of a map.
 _STACK = 3
