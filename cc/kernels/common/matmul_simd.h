@@ -34,8 +34,8 @@ struct Upcoming {
     }
   }
 
-  const int32_t *next = nullptr,
-                *end = nullptr;  // the rows' indices; to prefetch row -1 is harmless
+  // The rows' indices. To prefetch row -1 is harmless.
+  const int32_t *next = nullptr, *end = nullptr;
   const char *wide = nullptr, *narrow = nullptr;  // of a narrow row, one line is fetched
   int64_t wide_bytes = 0, narrow_bytes = 0;       // of a row
 };

@@ -3,6 +3,7 @@
 #include "cc/kernels/common/simd.h"
 #include "cc/kernels/flex_conv/filter_simd.h"
 #include "cc/kernels/flex_conv/moments_simd.h"
+#include "cc/kernels/flex_conv/row_order_simd.h"
 #include "cc/kernels/fused/fused.h"
 #include "cc/kernels/fused/inputs_simd.h"
 
@@ -11,14 +12,17 @@ namespace {
 
 int64_t WholePanels(int64_t columns) { return RoundUp(columns, kPanel<float>); }
 
-// output = activation(sums + bias) + addend, where a null addend is 0.
-HWY_NOINLINE void Finish(const float* sums, int rows, int64_t columns, const float* bias,
-                         Activation activation, const float* addend, float* output,
-                         int64_t output_stride) {
+// output = activation(sums + bias) + addend, where a null addend is 0. Row i of the sums is row
+// order[first + i] of the other two.
+HWY_NOINLINE void Finish(const float* sums, RowOrder order, int64_t first, int rows,
+                         int64_t columns, const float* bias, Activation activation,
+                         const float* addend, float* outputs, int64_t output_stride) {
   const Tag<float> d;
   const int64_t stride = WholePanels(columns), whole = columns / kFloats * kFloats;
   const auto floor = hn::Set(d, Floor(activation)), ceiling = hn::Set(d, Ceiling(activation));
-  for (int row = 0; row < rows; ++row, sums += stride, output += output_stride) {
+  for (int64_t step = first; step < first + rows; ++step, sums += stride) {
+    const int64_t row = order[step];
+    float* const output = outputs + row * output_stride;
     const auto finish = [&](int64_t c, int64_t count) FLEXOPS_INLINE_LAMBDA {
       auto value = hn::Add(hn::Load(d, sums + c), LoadSome(d, bias + c, count));
       if (activation != Activation::kLinear) {
@@ -36,9 +40,10 @@ HWY_NOINLINE void Finish(const float* sums, int rows, int64_t columns, const flo
 // All of FusedDenseArgs, for one tile at a time.
 class DenseTiles {
  public:
-  DenseTiles(const Cpu& cpu, const FusedDenseArgs<float>& args, int64_t tasks)
+  DenseTiles(const Cpu& cpu, const FusedDenseArgs<float>& args, int64_t tasks, RowOrder order = {})
       : args_(args),
-        inputs_(cpu, args.layer, args.lists, tasks),
+        order_(order),
+        inputs_(cpu, args.layer, args.lists, tasks, order),
         sums_(AllocateTiles(cpu, tasks, stride())),
         weights_(cpu.Allocate<float>(args.layer.depth(), stride())) {
     const DenseLayer<float>& layer = args.layer;
@@ -57,7 +62,15 @@ class DenseTiles {
   float* sums(int worker) const { return sums_[worker]; }
   int64_t stride() const { return WholePanels(args_.layer.width); }
 
-  // Writes the output's rows from `first` on. With kStarted, sums(worker) holds a first term.
+  // Fetches what Run will read and write, if those rows do not follow one another.
+  void Prefetch(int64_t first, int rows) const {
+    for (const DenseInput<float>& input : args_.layer.inputs) {
+      if (input.channels > 0) order_.Prefetch(first, rows, input.values, input.channels);
+    }
+    order_.Prefetch(first, rows, args_.output, args_.out_channels);
+  }
+
+  // Writes the rows of the steps from `first` on. With kStarted, sums(worker) holds a first term.
   template <bool kStarted>
   void Run(int64_t first, int rows, int worker) const {
     const DenseLayer<float>& layer = args_.layer;
@@ -68,19 +81,20 @@ class DenseTiles {
                                 rows, layer.depth(), layer.width, sums, stride());
     }
     if (args_.has_next) {
-      Finish(sums, rows, layer.width, args_.bias, layer.activation, nullptr, sums, stride());
+      Finish(sums, {}, 0, rows, layer.width, args_.bias, layer.activation, nullptr, sums, stride());
       Multiply<false, float>({sums, stride(), 1}, next_weights_, rows, layer.width, columns,
                              next_sums_[worker], WholePanels(columns));
       sums = next_sums_[worker];
     }
-    Finish(sums, rows, columns, args_.has_next ? args_.next_bias : args_.bias,
+    Finish(sums, order_, first, rows, columns, args_.has_next ? args_.next_bias : args_.bias,
            args_.has_next ? Activation::kLinear : layer.activation,
-           args_.addend ? args_.addend + first * columns : nullptr, args_.output + first * columns,
+           args_.addend, args_.output,
            columns);
   }
 
  private:
   const FusedDenseArgs<float>& args_;
+  RowOrder order_;
   InputTiles inputs_;
   PerWorker<float> sums_, next_sums_ = {};
   float *weights_, *next_weights_ = nullptr;
@@ -118,17 +132,20 @@ HWY_INLINE void DivideRow(float* values, int64_t columns, int64_t count) {
 Status Convolve(const Cpu& cpu, const FusedFlexConvArgs<float>& args) {
   const Terms<float>& terms = args.terms;
   FLEXOPS_RETURN_IF_ERROR(CheckLists(cpu, terms.lists));
-  const int64_t total_rows = terms.lists.total_rows(), grain = TileRowsPerTask(terms);
+  const int64_t total_rows = terms.lists.total_rows(), grain = TileRowsPerTask(cpu, terms);
   if (total_rows == 0) return {};
   const int64_t tasks = CeilDiv(total_rows, grain), width = args.dense.layer.width;
-  const MomentTiles<float> tiles(cpu, terms, terms.dims + 1, tasks);
+  RowOrder order;
+  FLEXOPS_RETURN_IF_ERROR(ChooseRowOrder(cpu, terms, &order));
+  const MomentTiles<float> tiles(cpu, terms, terms.dims + 1, tasks, order);
   const float* const filter = PackFilter(cpu, terms, args.theta, args.bias, width);
-  const DenseTiles dense(cpu, args.dense, tasks);
+  const DenseTiles dense(cpu, args.dense, tasks, order);
   cpu.ParallelRanges(total_rows, grain, [&](int64_t begin, int64_t end, int worker) {
     tiles.ForEach(begin, end, worker, [&](int64_t first, int rows, const auto& tile) {
       float* sums = dense.sums(worker);
+      dense.Prefetch(first, rows);
       Multiply<false, float>({tile.moments, tiles.stride(), 1}, filter, rows, tiles.depth(), width,
-                             sums, dense.stride());
+                             sums, dense.stride(), tile.upcoming);
       for (int row = 0; row < rows; ++row, sums += dense.stride()) {
         const int64_t count = tile.counts[row];
         if (count == 0) {
@@ -136,7 +153,7 @@ Status Convolve(const Cpu& cpu, const FusedFlexConvArgs<float>& args) {
         } else if (args.normalize) {
           DivideRow(sums, width, count);
         }
-        args.counts[first + row] = SaturatedCount(count);
+        args.counts[order[first + row]] = SaturatedCount(count);
       }
       dense.Run<true>(first, rows, worker);
     });

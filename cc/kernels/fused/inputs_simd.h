@@ -4,6 +4,7 @@
 
 #include "cc/kernels/common/matmul_parts_simd.h"
 #include "cc/kernels/common/simd.h"
+#include "cc/kernels/flex_conv/row_order_simd.h"
 #include "cc/kernels/fused/fused.h"
 
 FLEXOPS_SIMD_BEGIN
@@ -26,17 +27,18 @@ inline std::pair<int, int64_t> InputOfColumn(const DenseLayer<float>& layer, int
 
 class InputTiles {
  public:
-  // `lists` are as in FusedDenseArgs.
-  InputTiles(const Cpu& cpu, const DenseLayer<float>& layer, const Lists& lists, int64_t tasks)
+  // `lists` are as in FusedDenseArgs, and cannot be combined with an `order`.
+  InputTiles(const Cpu& cpu, const DenseLayer<float>& layer, const Lists& lists, int64_t tasks, RowOrder order = {})
       : layer_(layer),
         lists_(lists),
+        order_(order),
         // The padding takes what whole vectors and blocks overrun.
         stride_(RoundUp(layer.depth() + std::max(kFloats, kBlockRows), kFloats)),
         tiles_(AllocateTiles(cpu, tasks, stride_)) {}
 
   int64_t stride() const { return stride_; }
 
-  // Returns the worker's tile, which holds the rows from `first` on.
+  // Returns the worker's tile, which holds the rows of the steps from `first` on.
   HWY_NOINLINE float* Fill(int64_t first, int rows, int worker) const {
     float* to = tiles_[worker];
     for (const DenseInput<float>& input : layer_.inputs) {
@@ -44,7 +46,7 @@ class InputTiles {
       if (&input == layer_.inputs && lists_.indices) {
         Gather(input, first, rows, to);
       } else {
-        Copy(input, layer_.rows, rows, to, [first](int row) { return first + row; });
+        Copy(input, layer_.rows, rows, to, [first, order = order_](int row) { return order[first + row]; });
       }
       to += input.channels;
     }
@@ -82,6 +84,7 @@ class InputTiles {
 
   const DenseLayer<float>& layer_;
   Lists lists_;
+  RowOrder order_;
   int64_t stride_;
   PerWorker<float> tiles_;
 };

@@ -172,8 +172,8 @@ class Forest {
     const int64_t share = std::max(kPointsPerTask, total_ / (8 * cpu.workers()));
     Plan plan;
     std::vector<Subtree> large;
-    int64_t room =
-        0;  // in the last task; small clouds share one, so that their buckets fill a vector
+    // Small clouds share a task, so that their buckets fill a vector.
+    int64_t room = 0;  // in the last task
     const auto add = [&](const Subtree& tree) {
       if (tree.count > share) return large.push_back(tree);
       if (room <= 0) {
