@@ -3,8 +3,8 @@
 #include "cc/kernels/interpolate/interpolate.h"
 #include "cc/kernels/knn/knn.h"
 #include "cc/kernels/normals/normals.h"
-#include "cc/kernels/relief/relief.h"
 #include "cc/kernels/order/order.h"
+#include "cc/kernels/relief/relief.h"
 #include "cc/kernels/sample/sample.h"
 #include "cc/kernels/voxel/voxel.h"
 

@@ -143,6 +143,15 @@ def test_rows_that_several_tasks_share(backend, rng, name):
     assert_same(derivatives(partial(fused, name), inputs), grads)
 
 
+def test_a_large_shuffled_cloud_keeps_its_rows(backend, rng):
+    """Above 8 MiB of shuffled features, the CPU visits the rows in spatial order."""
+    inputs = make_inputs(rng, "residual", rows=8200)
+    inputs |= conv_inputs(rng, 8300, 8200, 9, channels=(256, 33), batch=(2,))
+    inputs = {key: tf.constant(value) for key, value in inputs.items()}
+    inputs["theta"], inputs["bias"] = inputs["theta"] / 16, inputs["bias"] / 16
+    assert_close(fused("residual", **inputs), one_by_one("residual", **inputs).numpy(), "float32")
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activations_keep_what_is_not_finite_as_tensorflow_does(backend, activation):
     values = tf.constant([[np.nan], [np.inf], [-np.inf], [0], [6], [-1], [3], [7]])

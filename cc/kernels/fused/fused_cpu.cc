@@ -87,8 +87,7 @@ class DenseTiles {
       sums = next_sums_[worker];
     }
     Finish(sums, order_, first, rows, columns, args_.has_next ? args_.next_bias : args_.bias,
-           args_.has_next ? Activation::kLinear : layer.activation,
-           args_.addend, args_.output,
+           args_.has_next ? Activation::kLinear : layer.activation, args_.addend, args_.output,
            columns);
   }
 

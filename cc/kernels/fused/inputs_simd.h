@@ -28,7 +28,8 @@ inline std::pair<int, int64_t> InputOfColumn(const DenseLayer<float>& layer, int
 class InputTiles {
  public:
   // `lists` are as in FusedDenseArgs, and cannot be combined with an `order`.
-  InputTiles(const Cpu& cpu, const DenseLayer<float>& layer, const Lists& lists, int64_t tasks, RowOrder order = {})
+  InputTiles(const Cpu& cpu, const DenseLayer<float>& layer, const Lists& lists, int64_t tasks,
+             RowOrder order = {})
       : layer_(layer),
         lists_(lists),
         order_(order),
@@ -46,7 +47,8 @@ class InputTiles {
       if (&input == layer_.inputs && lists_.indices) {
         Gather(input, first, rows, to);
       } else {
-        Copy(input, layer_.rows, rows, to, [first, order = order_](int row) { return order[first + row]; });
+        Copy(input, layer_.rows, rows, to,
+             [first, order = order_](int row) { return order[first + row]; });
       }
       to += input.channels;
     }
