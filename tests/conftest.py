@@ -46,7 +46,8 @@ def pytest_collection_finish():
 
 def pytest_terminal_summary(terminalreporter, config):
     # Drops what TensorFlow logged while it loaded, which pytest would print after the result.
-    config.pluginmanager.getplugin("capturemanager").read_global_capture()
+    with contextlib.suppress(AssertionError):  # an interrupt has ended the capture
+        config.pluginmanager.getplugin("capturemanager").read_global_capture()
     summarize(terminalreporter, ABSENT)
 
 

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tf_flexops as fx
-from tests.helpers import check_knn, normal, position_types
+from tests import references
+from tests.helpers import assert_neighbors_equal, check_knn, normal, position_types
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -176,8 +177,14 @@ def test_points_with_fewer_and_more_copies_than_k(rng, k, dims, position_type):
     distinct = normal(rng, (40, dims), position_type)
     copies = np.repeat(distinct, np.arange(40) % 9 + 1, axis=0)
     batch = np.stack([rng.permutation(copies) for _ in range(2)])
-    check_knn(batch, k)
-    check_knn(batch, k, batch[:, ::2] + 0.5)
+    for queries in (None, batch[:, ::2] + 0.5):
+        expected = [
+            references.knn(cloud, k, None if queries is None else queries[i])
+            for i, cloud in enumerate(batch)
+        ]
+        for method in ("tree", "brute"):
+            found = fx.knn(batch, k, queries, method=method)
+            assert_neighbors_equal(found, map(np.stack, zip(*expected, strict=True)), method)
 
 
 @position_types
