@@ -37,9 +37,16 @@ class Times(NamedTuple):
 Measure = Callable[[Sequence[Path]], Times]
 
 
-def _timers(checkouts: Sequence[Path], prepare: Callable[..., Timer], *options: Any) -> list[Timer]:
+def _timers(
+    checkouts: Sequence[Path],
+    prepare: Callable[..., Timer],
+    *options: Any,
+    as_command: bool = False,
+) -> list[Timer]:
     # As the command does. TensorFlow's own default depends on the CPU.
-    workers = (worker(checkout, TF_ENABLE_ONEDNN_OPTS="0") for checkout in checkouts)
+    workers = (
+        worker(checkout, None, as_command, TF_ENABLE_ONEDNN_OPTS="0") for checkout in checkouts
+    )
     return [each.timer(prepare, *options) for each in workers]
 
 
@@ -62,8 +69,8 @@ def _segmenter_step(jit_compile: bool) -> Measure:
 
 
 def _training(checkouts: Sequence[Path]) -> Times:
-    timers = _timers(checkouts, networks.training_step)
-    return Times(networks.POINTS_PER_STEP, median_seconds(timers, rounds=1))
+    timers = _timers(checkouts, networks.training_step, as_command=True)
+    return Times(networks.POINTS_PER_STEP, median_seconds(timers, rounds=2))
 
 
 def _predict(checkouts: Sequence[Path]) -> Times:

@@ -3,6 +3,7 @@
 import functools
 import multiprocessing
 import os
+import runpy
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -18,8 +19,11 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 _timer: Timer  # the one that this process holds, if it is a worker
 
 
-def _set_up(checkout: Path, cores: int | None) -> None:
+def _set_up(checkout: Path, cores: int | None, as_command: bool) -> None:
     sys.path.insert(0, str(checkout))
+    start = checkout / "tf_flexops" / "cli" / "_start.py"
+    if as_command and start.exists():
+        runpy.run_path(str(start))["start"]()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
 
 
@@ -33,11 +37,16 @@ def _take_turn() -> list[float]:
 
 
 class Worker:
-    """Runs this checkout's benchmarks, with the `tf_flexops` of `checkout`."""
+    """Runs this checkout's benchmarks, with the `tf_flexops` of `checkout`.
 
-    def __init__(self, checkout: Path, cores: int | None, environment: dict[str, str]) -> None:
+    With `as_command`, the process gets the settings that the `flexops` command gives its own.
+    """
+
+    def __init__(
+        self, checkout: Path, cores: int | None, as_command: bool, environment: dict[str, str]
+    ) -> None:
         context = multiprocessing.get_context("spawn")
-        self._process = ProcessPoolExecutor(1, context, _set_up, (checkout, cores))
+        self._process = ProcessPoolExecutor(1, context, _set_up, (checkout, cores, as_command))
         self._environment = environment
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -56,11 +65,16 @@ class Worker:
 _started: dict[tuple[Any, ...], Worker] = {}
 
 
-def worker(checkout: Path = CHECKOUT, cores: int | None = None, **environment: str) -> Worker:
+def worker(
+    checkout: Path = CHECKOUT,
+    cores: int | None = None,
+    as_command: bool = False,
+    **environment: str,
+) -> Worker:
     """Rows share their workers, since each takes seconds to import TensorFlow."""
-    key = checkout, cores, *environment.items()
+    key = checkout, cores, as_command, *environment.items()
     if key not in _started:
-        _started[key] = Worker(checkout, cores, environment)
+        _started[key] = Worker(checkout, cores, as_command, environment)
     return _started[key]
 
 

@@ -23,6 +23,7 @@ SMALL = {"tile_points": 10_000}
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     monkeypatch.setattr(scanfiles, "REGION_POINTS", 10_000)
+    monkeypatch.setattr(scanfiles, "WHOLE_POINTS", 10_000)
     monkeypatch.setattr(_values, "BLOCK", 7_000)
     monkeypatch.setattr(pages, "_PAGE", 128)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
+from tf_flexops.models._narrow import side_by_side, where_values
 from tf_flexops.models._rays import NEIGHBORS, Rays, cast_rays
 from tf_flexops.ops._gradients import Gradients, Op, gradient_of
 from tf_flexops.ops.grouping import group
@@ -63,16 +64,18 @@ def feature_of_height(metres: float) -> float:
 
 def measure_relief(positions: tf.Tensor, trusted: tf.Tensor) -> Relief:
     """Only `trusted` points can be ground, but every finite one gets a cell."""
+    x, y, z = tf.unstack(positions, 3, 1)
     # 0 · z keeps a point out of every cell if any of its coordinates is not finite.
-    cells = voxel_downsample(positions[:, :2] + 0 * positions[:, 2:], _CELL)
+    cells = voxel_downsample(side_by_side([x + 0 * z, y]), _CELL)
     count = count_voxels(cells.row_splits)
     trusted |= ~tf.reduce_any(trusted)
-    z = positions[:, 2]
-    rows = _lowest(tf.where(trusted, z, math.inf), cells.inverse, count)
+    rows = _lowest(where_values(trusted, z, math.inf), cells.inverse, count)
     anchors = tf.gather(positions, tf.boolean_mask(rows, rows >= 0))
     nearest = knn(_centres(anchors), 1, _centres(cells.points)).indices[:, 0]
     cell_of = group(nearest, cells.inverse, -1)
-    tops = tf.math.unsorted_segment_max(tf.where(trusted, z, -math.inf), cell_of, _count(anchors))
+    tops = tf.math.unsorted_segment_max(
+        where_values(trusted, z, -math.inf), cell_of, _count(anchors)
+    )
 
     lows, parents = anchors, tf.range(_count(anchors))
     gradients, planes, drops, shares = [], [], [], []
@@ -112,7 +115,7 @@ def _above(offsets: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
 def _lowest(z: tf.Tensor, cells: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     """The row of each cell's lowest point, or a negative number if it has no finite one."""
     is_lowest = z == group(tf.math.unsorted_segment_min(z, cells, count), cells, math.nan)
-    rows = tf.where(is_lowest, tf.range(tf.size(z, tf.int64)), -1)
+    rows = where_values(is_lowest, tf.range(tf.size(z, tf.int64)), -1)
     return tf.math.unsorted_segment_max(rows, cells, count)
 
 

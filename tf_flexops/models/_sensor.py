@@ -5,6 +5,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tf_flexops.models._narrow import where_values
+from tf_flexops.ops.grouping import group
+
 # Sensors scale these as they like, so only a value's rank in its scan is used.
 RANKED = ("intensity", "red", "green", "blue", "nir")
 RETURNS = ("return_number", "number_of_returns")
@@ -55,17 +58,22 @@ def sensor_features(
         if name in RANKED + RETURNS:
             known &= levels[0] < levels[-1]  # a field that never varies was not recorded
         if name in RANKED:
-            ranks = (tf.searchsorted(levels, column, side) for side in ("left", "right"))
-            value = (sum(tf.cast(rank, tf.float32) for rank in ranks) / _QUANTILES - 1) * 1.7
+            value = (tf.cast(_twice_the_rank(levels, column), tf.float32) / _QUANTILES - 1) * 1.7
         elif name in RETURNS:
             known &= column > 0
-            value, returns[name] = (
-                tf.cast(column > 1, tf.float32),
-                tf.where(known, column, math.nan),
-            )
+            value = tf.cast(column > 1, tf.float32)
+            returns[name] = where_values(known, column, math.nan)
         else:
             value = tf.clip_by_value(standardized[:, index], -_LIMIT, _LIMIT)
-        channels += [tf.where(known, value, 0), tf.cast(known, tf.float32)]
+        channels += [where_values(known, value, 0), tf.cast(known, tf.float32)]
     if _has_returns(names):
         channels.append(tf.cast(returns[RETURNS[0]] < returns[RETURNS[1]], tf.float32))
     return channels
+
+
+def _twice_the_rank(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """The number of `levels` below each value, plus that of those up to it, by one long search."""
+    below = tf.searchsorted(levels, values)
+    ties = tf.searchsorted(levels, levels, "right") - tf.range(_QUANTILES)
+    is_level = group(tf.concat([levels, [math.nan]], 0), below) == values
+    return 2 * below + tf.cast(is_level, tf.int32) * group(tf.pad(ties, [(0, 1)]), below)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from tf_flexops.models._narrow import side_by_side
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import flex_pool
 from tf_flexops.ops.search import is_found, knn
@@ -106,7 +107,7 @@ def _is_layered(points: tf.Tensor, spacing: tf.Tensor, density: tf.Tensor) -> tf
 def _is_buried(grains: tf.Tensor, voxels: Voxels, counts: tf.Tensor) -> tf.Tensor:
     """Finds nearly empty voxels under sheets. Much noise forms layers there by chance."""
     x, y, z = tf.unstack(grains - group(voxels.points, voxels.inverse), 3, 1)
-    products = tf.stack([x * x, x * y, y * y, x * z, y * z, z * z], 1)
+    products = side_by_side([x * x, x * y, y * y, x * z, y * z, z * z])
     xx, xy, yy, xz, yz, zz = tf.unstack(_total(products, voxels.inverse, voxels), 6, 1)
     off_plane = zz - (yy * xz * xz - 2 * xy * xz * yz + xx * yz * yz) / (xx * yy - xy * xy + 1e-6)
     is_sheet = (counts >= _SHEET_GRAINS) & (off_plane < counts * _SHEET_ROUGHNESS**2)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_flexops.models import _relief, _sensor
+from tf_flexops.models._narrow import where_values
 from tf_flexops.models._strays import find_support
 from tf_flexops.ops._clouds import is_real
 
@@ -44,4 +45,4 @@ def survey_scan(positions: tf.Tensor, attributes: tf.Tensor | None) -> Survey:
 
 
 def _usable(positions: tf.Tensor) -> tf.Tensor:
-    return tf.where(tf.abs(positions) < FARTHEST, positions, math.nan)
+    return where_values(tf.abs(positions) < FARTHEST, positions, math.nan)

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
+from tf_flexops.models._narrow import where_values
 from tf_flexops.ops._ragged import row_ids
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import global_pool
@@ -49,5 +50,6 @@ tf.no_gradient("Flexops>LocalShapes")
 
 def offsets_in_voxels(points: tf.Tensor, level: Level, voxel_size: float) -> tf.Tensor:
     """Each point's height over its voxel's mean, in edges, as `[N, 1]`; 0 if it is in none."""
-    heights = points[:, 2:] - group(level.voxels.points[:, 2:], level.voxels.inverse, np.nan)
-    return tf.cast(tf.where(tf.math.is_finite(heights), heights, 0) / voxel_size, tf.float32)
+    heights = points[:, 2] - group(level.voxels.points[:, 2], level.voxels.inverse, np.nan)
+    heights = where_values(tf.math.is_finite(heights), heights, 0)
+    return tf.cast(heights / voxel_size, tf.float32)[:, tf.newaxis]

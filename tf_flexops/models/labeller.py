@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf_flexops.layers._base import FlexopsLayer, serializable
 from tf_flexops.models import _relief, _sensor, _survey
+from tf_flexops.models._narrow import scaled, where_rows
 from tf_flexops.models._one_scan import OneScanModel
 from tf_flexops.models._survey import Survey, survey_scan
 from tf_flexops.models.segmenter import FlexSegmenter
@@ -95,9 +96,9 @@ class LidarLabeller(FlexopsLayer, OneScanModel):
             raise ValueError(f"units must be two finite numbers above 0, got {units}")
         if not self.is_robust and (self.mark_noise or self.units):
             raise ValueError("units and mark_noise need a VoxelSegmenter, got a FlexSegmenter")
-        scaled = len(self.attributes) + (0 if self.is_robust else LEVELS)
+        size = len(self.attributes) + (0 if self.is_robust else LEVELS)
         self.mean, self.deviation = (
-            self.add_weight((scaled,), start, "float32", trainable=False, autocast=False, name=name)
+            self.add_weight((size,), start, "float32", trainable=False, autocast=False, name=name)
             for name, start in (("mean", "zeros"), ("deviation", "ones"))
         )
         if not segmenter.built:
@@ -133,18 +134,18 @@ class LidarLabeller(FlexopsLayer, OneScanModel):
         if not self.is_robust:
             return survey(positions, self.cell_size)
         attributes = None if attributes is None else tf.cast(attributes, tf.float32)
-        return survey_scan(self._in_cells(positions), attributes)
+        return survey_scan(self._in_units_of(self.cell_size, positions), attributes)
 
     def measure(self, positions: tf.Tensor, attributes: tf.Tensor, terrain: Any) -> tf.Tensor:
         """Each point's features before they are standardised."""
         attributes = tf.cast(attributes, tf.float32)
         if self.is_robust:
-            scaled = (attributes - self.mean) / self.deviation
+            standardized = (attributes - self.mean) / self.deviation
             spread = terrain.quantiles
             if spread is None:
                 spread = _sensor.quantiles(attributes, is_real(positions)[:, 0] & ~terrain.stray)
-            sensor = _sensor.sensor_features(self.attributes, attributes, spread, scaled)
-            return terrain.features(self._in_cells(positions), sensor)
+            sensor = _sensor.sensor_features(self.attributes, attributes, spread, standardized)
+            return terrain.features(self._in_units_of(self.cell_size, positions), sensor)
         # The logarithm keeps centimetres visible near the ground, where most classes meet.
         heights = tf.math.log1p(terrain.heights(positions) * (2 / self.cell_size))
         return tf.concat([heights, attributes], 1)
@@ -163,10 +164,7 @@ class LidarLabeller(FlexopsLayer, OneScanModel):
         """The segmenter's positions, which are NaN for noise, and its features."""
         features = self.standardize(self.measure(positions, attributes, terrain))
         if self.is_robust:
-            in_metres = positions * self._metres()
-            positions = tf.where(
-                terrain.stray[:, tf.newaxis], tf.cast(math.nan, "float64"), in_metres
-            )
+            positions = where_rows(~terrain.stray, self._in_units_of(1, positions), math.nan)
         return positions, features
 
     def call(self, inputs: Any) -> tf.Tensor:
@@ -182,7 +180,7 @@ class LidarLabeller(FlexopsLayer, OneScanModel):
         points, features = self.prepare(positions, attributes, terrain)
         if self.is_robust:
             logits = self.segmenter.label(points[tf.newaxis], features[tf.newaxis])[0]
-            logits = tf.where(real, logits, 0)
+            logits = where_rows(real[:, 0], logits, 0)
         else:
             centred = tf.cast(points - global_pool(points, "mean", mask=real[:, 0]), tf.float32)
             logits = self.segmenter([centred[tf.newaxis], features[tf.newaxis]])[0]
@@ -204,12 +202,10 @@ class LidarLabeller(FlexopsLayer, OneScanModel):
         attributes = tf.ensure_shape(attributes, [None, len(self.attributes)])
         return self.decide(positions, attributes, self.survey(positions, attributes))
 
-    def _metres(self) -> tf.Tensor:
+    def _in_units_of(self, metres: float, positions: tf.Tensor) -> tf.Tensor:
         horizontal, vertical = self.units or (1, 1)
-        return tf.constant([horizontal, horizontal, vertical], tf.float64)
-
-    def _in_cells(self, positions: tf.Tensor) -> tf.Tensor:
-        return positions * (self._metres() / self.cell_size)
+        positions = tf.convert_to_tensor(positions, tf.float64)
+        return scaled(positions, horizontal / metres, vertical / metres)
 
     def export(
         self, filepath: Any, format: str = "tf_saved_model", verbose: bool | None = None

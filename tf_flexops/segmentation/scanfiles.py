@@ -26,7 +26,8 @@ from tf_flexops.segmentation.targets import check_codes
 from tf_flexops.segmentation.tiles import TILE_POINTS, Labels
 from tf_flexops.segmentation.units import Units, parse
 
-REGION_POINTS = 6_000_000  # in memory at once, not counting those around them
+REGION_POINTS = 2_000_000  # in memory at once, not counting those around them
+WHOLE_POINTS = 6_000_000  # of a file that is read only once, and needs no regions if it is alone
 _MOST_SPOOLS, _MOST_SPOOLED_BYTES = 256, 8 << 30
 # This many others on a file's ground make it a frame of a sequence, and no tile of a map.
 _STACK = 3
@@ -89,6 +90,7 @@ class FileLabeller:
     def __init__(self, model: LidarLabeller, options: Options) -> None:
         self.model, self.options = model, options
         self._region_points = max(REGION_POINTS, options.tile_points)
+        self._whole_points = max(WHOLE_POINTS, options.tile_points)
         self._spools: collections.OrderedDict[tuple[Path, Units], Spool] = collections.OrderedDict()
 
     def extent(self, path: Path) -> Extent | None:
@@ -110,7 +112,7 @@ class FileLabeller:
 
     def open(self, source: Input) -> OpenFile:
         if is_path(source):
-            stream = self._stream(Path(source))
+            stream = open_stream(Path(source), self.options.columns, self._whole_points)
             scan = Scan(Path(source), stream.head, self.options.units)
         else:
             stream = Stream((scan := Scan.read(source, self.options.units)).cloud)
@@ -120,7 +122,7 @@ class FileLabeller:
         """Each part of the file with its labels. The long work is done before this returns."""
         if neighbors is not None:
             _warn_of_wrong_bounds(file.job.scan)
-        is_small = file.stream.count <= self._region_points
+        is_small = file.stream.count <= self._whole_points
         if not file.stream.count or (is_small and not neighbors):
             return iter([(file.job, file.job.run())])
         scan = file.job.scan

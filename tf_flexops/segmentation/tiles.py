@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Iterator, MutableMapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,9 +127,9 @@ class Predictor:
     def _labels(self, *inputs: Any) -> tuple[tf.Tensor, tf.Tensor]:
         logits, labels = self.model.decide(*inputs)
         confidence = tf.reduce_max(tf.nn.softmax(logits), 1)
-        return labels, tf.where(
-            inputs[2].stray, 1.0, confidence
-        ) if self.model.mark_noise else confidence
+        if self.model.mark_noise:
+            confidence = tf.where(inputs[2].stray, 1.0, confidence)
+        return labels, confidence
 
     def __call__(
         self,
@@ -139,19 +140,19 @@ class Predictor:
     ) -> Labels:
         count = len(positions)
         result = Labels(np.full(count, -1, np.int32), np.zeros(count, np.float32))
-        if context is None:
-            terrain = self._survey(positions, attributes)
-        else:
+        around = 0 if context is None else len(context.positions)
+        if context is not None:
             unknown = np.full((len(context.ground), attributes.shape[1]), np.nan, np.float32)
             positions = np.concatenate([positions, context.positions, context.ground])
             attributes = np.concatenate([attributes, context.attributes, unknown])
+        cutting = cut(positions[: count + around], tile_points, margin_of(self.model), around)
+        with ThreadPoolExecutor(1) as helper:  # neither of the two keeps all cores busy
+            tiles = helper.submit(list, cutting)
             terrain = self._survey(positions, attributes)
-            positions = positions[: count + len(context.positions)]
-            if self.model.is_robust:
-                spread = quantiles(context.sample, np.ones(len(context.sample), bool))
-                terrain = terrain._replace(quantiles=spread)
-        margin = margin_of(self.model)
-        for rows, size in cut(positions, tile_points, margin, len(positions) - count):
+        if context is not None and self.model.is_robust:
+            spread = quantiles(context.sample, np.ones(len(context.sample), bool))
+            terrain = terrain._replace(quantiles=spread)
+        for rows, size in tiles.result():
             found = self._decide(
                 positions.take(rows, 0), attributes.take(rows, 0), terrain.of(rows)
             )

@@ -7,7 +7,10 @@ namespace {
 template <typename Args>
 struct FitOne {
   FLEXOPS_DEVICE void operator()(int64_t row) const {
-    FitPlanes<1>(args, row / args.neighbors.rows, row, 1);
+    const Lists& lists = args.neighbors;
+    const Spread spread[] = {
+        SpreadOf(lists, args.points + row / lists.rows * lists.sources * 3, row)};
+    FitPlanes(args, spread, row, 1);
   }
 
   Args args;

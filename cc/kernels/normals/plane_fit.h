@@ -18,6 +18,13 @@ struct Spread {
   SymmetricMatrix3 scatter;  // about the mean
 };
 
+// Takes a spread whose scatter is still about its first point.
+FLEXOPS_FIT_INLINE Spread AboutMean(Spread spread) {
+  if (!(spread.scatter.Trace() < kInfinity<double>)) return {};
+  spread.scatter.AddOuterProduct(spread.sum, -1 / spread.count);
+  return spread;
+}
+
 template <typename T>
 FLEXOPS_FIT_INLINE Spread SpreadOf(const Lists& lists, const T* cloud, int64_t row) {
   const int32_t *list = lists.indices + row * lists.width, *const end = list + lists.width;
@@ -54,9 +61,7 @@ FLEXOPS_FIT_INLINE Spread SpreadOf(const Lists& lists, const T* cloud, int64_t r
     sum = {sum.x + v.x, sum.y + v.y, sum.z + v.z};
     ++count;
   }
-  if (!(scatter.Trace() < kInfinity<double>)) return {};
-  scatter.AddOuterProduct(sum, -1.0 / count);
-  return {static_cast<double>(count), first, sum, scatter};
+  return AboutMean({static_cast<double>(count), first, sum, scatter});
 }
 
 template <typename T>
@@ -93,14 +98,12 @@ FLEXOPS_FIT_INLINE void Store(const LocalShapesArgs<float>& args, int64_t row, c
   shape[6] = has_points ? 2 * spread.count / args.neighbors.width - 1 : -1;
 }
 
-// Fits and stores `rows` of one cloud's rows, at most kCount.
+// Fits and stores the rows from `first` on, at most kCount.
 template <int kCount, template <typename> typename Args, typename T>
-FLEXOPS_FIT_INLINE void FitPlanes(const Args<T>& args, int64_t cloud, int64_t first, int rows) {
-  const Lists& lists = args.neighbors;
-  Spread spreads[kCount];
+FLEXOPS_FIT_INLINE void FitPlanes(const Args<T>& args, const Spread (&spreads)[kCount],
+                                  int64_t first, int rows) {
   Jacobi<kCount> jacobi;
   for (int i = 0; i < kCount; ++i) {
-    if (i < rows) spreads[i] = SpreadOf(lists, args.points + cloud * lists.sources * 3, first + i);
     jacobi.Set(i, spreads[i].scatter, sizeof(T) == 8 ? 1e-17 : 1e-12);
   }
   jacobi.Solve();
