@@ -145,6 +145,18 @@ def test_a_released_saved_model_gives_the_results_that_it_gave():
             assert_close(actual, wanted, "float64")
 
 
+def test_released_networks_give_their_results_as_a_saved_model():
+    """It holds a labeller, and a FlexSegmenter with its gradients, each of one narrow scale."""
+    positions, features, *expected = np.load(ROOT / "tests/stored/networks-0.2.npz").values()
+    loaded = tf.saved_model.load(str(ROOT / "tests/stored/networks-0.2"))
+    [function] = loaded.run.concrete_functions
+    fused = "FusedDense FusedDenseGrad FusedFlexConv FlexConvWithWeightGrad"
+    names = f"{fused} LocalShapes ReliefFeatures SpatialOrder".split()
+    assert {op.type for op in function.graph.get_operations()} >= {f"Flexops>{n}" for n in names}
+    for actual, wanted in zip(loaded.run(positions, features), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-4 * np.abs(wanted).max())
+
+
 def train_as_stored(out, **options):
     """The run that was stopped after 3 steps to give run-0.2.checkpoint, with widths of (8,)."""
     x, y = np.divmod(np.arange(900), 30)

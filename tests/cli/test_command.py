@@ -311,6 +311,16 @@ def test_ctrl_c_keeps_the_best_model_and_tensorflow_is_silent(here):
     assert keras.saving.load_model("stopped.keras").classes == (GROUND, TREE, BUILDING, UNKNOWN)
 
 
+def test_a_process_of_its_own_gives_the_same_labels_and_can_still_draw(here):
+    """The command starts without Matplotlib, and with its own settings for memory."""
+    line = "predict model.keras new.las --out {0}.las --plot {0}.png"
+    subprocess.run([*COMMAND, *line.format("own").split()], env=ENVIRONMENT, check=True)
+    assert call(line.format("shared")) == 0
+    own, shared = (laspy.read(f"{name}.las").classification for name in ("own", "shared"))
+    assert np.mean(own == shared) > 0.99  # TensorFlow's own kernels may differ
+    assert imread("own.png").shape == imread("shared.png").shape
+
+
 def test_the_demo_shows_the_built_in_model(tmp_path, capsys):
     assert call(f"demo --out {tmp_path}") == 0
     text = capsys.readouterr().out

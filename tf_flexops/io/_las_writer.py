@@ -236,7 +236,8 @@ def _write(
 
 def _packed(cloud: PointCloud, block: slice, header: laspy.LasHeader) -> laspy.PackedPointRecord:
     points = laspy.PackedPointRecord.zeros(block.stop - block.start, header.point_format)
-    bits, columns = bit_fields(header.point_format), {}
+    bits = bit_fields(header.point_format)
+    columns: dict[str, np.ndarray] = {}
     for name, values in cloud.attributes.items():
         field = header.point_format.dimension_by_name(name)
         if name in bits:

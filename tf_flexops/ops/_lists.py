@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_flexops._library import raw_ops
 from tf_flexops.ops._clouds import no_splits
 from tf_flexops.ops._gradients import Op
+from tf_flexops.ops._shapes import shape_of
 from tf_flexops.ops._tensors import TensorLike, as_integers, as_tensor
 
 
@@ -117,7 +118,7 @@ def inverse_of(op: Op) -> Lists:
 
 def own_lists(mask: tf.Tensor) -> tf.Tensor:
     """Lists `[..., M, 1]` in which each row names itself, or nothing where `mask` is false."""
-    rows = tf.range(tf.shape(mask)[-2], dtype=tf.int64)[:, tf.newaxis]
+    rows = tf.expand_dims(tf.range(shape_of(mask)[-2], dtype=tf.int64), 1)
     return tf.cast(tf.where(mask, rows, -1), tf.int32)
 
 

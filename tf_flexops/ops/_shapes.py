@@ -43,6 +43,11 @@ def check_shapes(shapes: Mapping[str, tuple[tf.TensorShape, str]]) -> None:
                 raise ValueError(f"{demand} with {axis} = {expected} as in {source}, got {sizes}")
 
 
+def shape_of(tensor: tf.Tensor) -> tuple[int, ...] | tf.Tensor:
+    """Python numbers in eager execution, where slicing a tensor takes longer than a small op."""
+    return tuple(tensor.shape) if tf.executing_eagerly() else tf.shape(tensor, tf.int64)
+
+
 def one_for_each_row(demand: str, value: tf.Tensor, of: tf.Tensor, *, channels: bool) -> tf.Tensor:
     """Returns `value` if it has an entry, or with `channels` a row, for each row of `of`."""
     rows = slice(-1 if channels else None)

@@ -58,6 +58,8 @@ def as_integers(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
     tensor = as_tensor(name, value, tf.int64)
     if not tensor.dtype.is_integer:
         raise TypeError(f"{name} must be integers, got {tensor.dtype.name}")
+    if tensor.dtype == dtype:
+        return tensor
     if tensor.dtype.is_unsigned and tensor.dtype.max > dtype.max:
         # saturate_cast has no kernel for uint32 and uint64.
         return tf.cast(tf.minimum(tensor, tf.constant(int(dtype.max), tensor.dtype)), dtype)

@@ -257,8 +257,9 @@ def convolution_gradients(
     grads = _gradients_in_clouds(op, edges, sums_grad, theta)
     if gather_once and op.wants("features") and op.wants("theta", "bias"):
         # Seen from the points, the offsets have the other sign.
+        theta, bias = _transposed(-theta, bias)
         grads["features"], theta_grad, bias_grad = edges.backwards().convolve_with_weight_grads(
-            sums_grad, *_transposed(-theta, bias), features
+            sums_grad, theta, bias, features
         )
         grads["theta"], grads["bias"] = _transposed(-theta_grad, bias_grad)
         return grads
@@ -326,8 +327,8 @@ def _gradient_in_features(
     """The form's gradient in features that are at the points."""
     if not op.wants("features"):
         return {}
-    inverse = edges.lists.inverse(edges.positions)
-    return {"features": edges.spread(at_queries, *_transposed(theta, bias), inverse)}
+    inverse, (theta, bias) = edges.lists.inverse(edges.positions), _transposed(theta, bias)
+    return {"features": edges.spread(at_queries, theta, bias, inverse)}
 
 
 def _gradients_in_clouds(
@@ -336,8 +337,8 @@ def _gradients_in_clouds(
     """The form's gradients in both clouds, for features that are at the points."""
     features, grads = op.inputs.features, {}
     if op.wants("positions"):
-        backwards = edges.backwards()
-        grads["positions"] = backwards.offsets_grad(at_queries, *_transposed(theta), features)
+        [theta_back] = _transposed(theta)
+        grads["positions"] = edges.backwards().offsets_grad(at_queries, theta_back, features)
     if op.wants("query_positions"):
         grads["query_positions"] = -edges.offsets_grad(features, theta, at_queries)
     return grads

@@ -7,7 +7,7 @@ from tf_flexops.ops._gradients import Gradients, Op, divide_rows, gradient_of
 from tf_flexops.ops._lists import as_lists, flagged_lists_of
 from tf_flexops.ops._options import check_choice
 from tf_flexops.ops._ragged import as_packed, packed_values
-from tf_flexops.ops._shapes import checked_when_run, one_for_each_row, shape_errors
+from tf_flexops.ops._shapes import checked_when_run, one_for_each_row, shape_errors, shape_of
 from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, as_floats, as_tensor
 from tf_flexops.ops.grouping import group
@@ -89,7 +89,7 @@ def global_pool(
         features = checked_when_run((rank == 2) | (rank == 3), demand, features)
     elif features.shape.rank not in (2, 3):
         raise ValueError(f"{demand}, got {features.shape}")
-    shape = tf.shape(features)
+    shape = shape_of(features)
     # int64 until the last, since TensorFlow shapes int32 tensors in host memory.
     members = tf.broadcast_to(tf.range(shape[-2], dtype=tf.int64), shape[:-1])
     if mask is not None:

@@ -1,5 +1,6 @@
 """Averaging a cloud over a grid of voxels."""
 
+import math
 import numbers
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from tf_flexops._library import raw_ops
 from tf_flexops.ops._clouds import as_points, as_splits
 from tf_flexops.ops._gradients import Gradients, Op, divide_rows, gradient_of
 from tf_flexops.ops._ragged import as_packed
-from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._shapes import shape_errors, shape_of
 from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, as_floats, as_scalar
 from tf_flexops.ops.grouping import group
@@ -83,12 +84,15 @@ def voxel_downsample(
     points = as_points("points", points)
     if features is not None:
         [features] = as_floats(features=features)
-    shape = tf.shape(points, tf.int64)
+    shape, is_eager = shape_of(points), tf.executing_eagerly()
     with tf.device(_HOST):
         voxel_size = as_scalar("voxel_size", voxel_size, points.dtype)
         if row_splits is None:
             # Whatever the rank, so that the op is the one to complain of it.
-            row_splits = tf.stack([0, tf.reduce_prod(shape[:1])])
+            row_splits = [
+                0,
+                math.prod(shape[:1]) if is_eager else tf.reduce_prod(shape[:1]),
+            ]
         row_splits = as_splits("row_splits", row_splits)
     with shape_errors():
         inverse, splits = raw_ops.flexops_voxelize(points, voxel_size, row_splits)
@@ -104,7 +108,7 @@ def voxel_downsample(
 def count_voxels(row_splits: tf.Tensor) -> tf.Tensor:
     """The last of the row splits, without sending them to a GPU and back."""
     with tf.device(_HOST):
-        return row_splits[-1]
+        return tf.reduce_max(row_splits, 0)  # quicker than a slice
 
 
 def merge_voxels(features: tf.Tensor, voxels: Voxels) -> tf.Tensor:

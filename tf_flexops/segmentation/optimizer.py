@@ -29,14 +29,14 @@ class Optimizer(tf.Module):
     def __init__(self, weights: Sequence[keras.Variable]) -> None:
         super().__init__()
         self.weights = [weight.value for weight in weights]
-        groups = defaultdict(list, {None: []})  # type: ignore[var-annotated]
+        groups: dict[tuple[int, int] | None, list[int]] = defaultdict(list, {None: []})
         for index, weight in enumerate(self.weights):
             groups[_matrix_shape(weight.shape)].append(index)
         sizes = [weight.shape.num_elements() for weight in self.weights]
         self._order = tuple(index for group in groups.values() for index in group)
         self._sizes = tuple(sizes[index] for index in self._order)
         # Adam's part of the vector comes first.
-        self._matrix_shapes = tuple(groups)[1:]
+        self._matrix_shapes = tuple(shape for shape in groups if shape is not None)
         self._group_sizes = tuple(sum(sizes[i] for i in group) for group in groups.values())
         self.step = tf.Variable(0.0)
         self.averages = tf.Variable(self._joined(self.weights))
