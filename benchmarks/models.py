@@ -57,8 +57,10 @@ def _with_search(timers: list[Timer], points: int, rounds: int = ROUNDS) -> Time
     return Times(len(cloud), seconds, searching)
 
 
-def _forward(prepare: Callable[[int], Timer]) -> Measure:
-    return lambda checkouts: _with_search(_timers(checkouts, prepare, SCAN), SCAN)
+def _forward(prepare: Callable[[int], Timer], as_command: bool = False) -> Measure:
+    return lambda checkouts: _with_search(
+        _timers(checkouts, prepare, SCAN, as_command=as_command), SCAN, rounds=5
+    )
 
 
 def _segmenter_step(jit_compile: bool) -> Measure:
@@ -87,6 +89,9 @@ def _predict(checkouts: Sequence[Path]) -> Times:
 
 MODELS: dict[str, Measure] = {
     "Built-in labeller, forward, airborne 1M": _forward(networks.labeller_forward),
+    "Built-in labeller, forward, airborne 1M, with the command's settings": _forward(
+        networks.labeller_forward, as_command=True
+    ),
     "`FlexSegmenter`, forward, airborne 1M": _forward(networks.segmenter_forward),
     "`flexops train`, one step": _training,
     "`FlexSegmenter`, training step, 4×4,096": _segmenter_step(False),

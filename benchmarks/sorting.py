@@ -10,7 +10,7 @@ from benchmarks.timing import CORES
 _BITS = 13  # for each axis, which leaves 25 bits of a 64-bit key for the point's index
 _INDEX_BITS = np.uint64(64 - 3 * _BITS)
 _CELLS = np.arange(2**_BITS, dtype=np.uint64)
-_SPREAD = sum((_CELLS >> bit & 1) << 3 * bit for bit in range(_BITS)) << _INDEX_BITS
+_SPREAD = np.sum([(_CELLS >> bit & 1) << 3 * bit for bit in range(_BITS)], 0) << _INDEX_BITS
 _MORTON_BITS = [_SPREAD << axis for axis in range(3)]
 _CHUNK = 2**16  # indices, so that a chunk's work stays in the cache
 _POOL = ThreadPoolExecutor(CORES)
