@@ -13,7 +13,7 @@ TOOL = $(BIN)/python tools/toolchain.py
 BUILDIFIER = $$($(TOOL) buildifier)/bin/buildifier
 # What depends most on the versions of Keras, NumPy, Dask and the file libraries, and a call of every op.
 OLDEST_TESTS = tests/cli/test_command.py::test_predict_changes_only_the_classes_and_evaluate_agrees \
-  tests/segmentation/test_cluster.py::test_local_workers_stay_on_loopback_and_a_killed_job_goes_on \
+  tests/segmentation/test_cluster.py::test_a_scheduler_that_dies_is_named \
   tests/models tests/layers/test_layers.py tests/test_stored_formats.py tests/test_library.py \
   $(patsubst %,tests/io/test_%.py,every_format las ply_pcd text arrays e57 interrupted) \
   tests/segmentation/test_units.py tests/segmentation/test_progress.py tests/ops/test_raw_ops.py \

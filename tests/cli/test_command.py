@@ -330,6 +330,7 @@ def test_the_demo_shows_the_built_in_model(tmp_path, capsys):
     assert not list(tmp_path.glob("*.keras"))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("small_network")
 def test_a_demo_with_too_little_time_to_train_says_so(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(commands, "_DEMO_TRAINING_SCENES", 1)

@@ -59,6 +59,7 @@ def test_digits():
     assert last_number(finish(start("classify_digits.py")), "held-out") >= 0.95
 
 
+@pytest.mark.slow
 def test_two_workers_make_the_update_of_one_on_the_joint_batch(tmp_path):
     with socket.socket() as first, socket.socket() as second:
         for free in (first, second):

@@ -64,6 +64,7 @@ for stem, exported in zip(stems, served):
 
 
 @pytest.mark.filterwarnings("error:.*precision is already lost")
+@pytest.mark.slow
 def test_networks_learn_and_run_in_a_new_process(rng, tmp_path):
     expected = {}
     for make, policy in [(functional, "mixed_bfloat16"), (Classifier, "float32")]:

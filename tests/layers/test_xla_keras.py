@@ -154,4 +154,5 @@ def test_the_models_train_as_they_do_without_xla(rng, kind):
 
     (model, jitted), (_, plain) = fit(True), fit(False)
     assert_agree(*tensors((jitted, plain)))
-    assert "Flexops>FlexConv" in custom_calls(jit(model.train_step), tensors((inputs, labels)))
+    calls = custom_calls(jit(model.train_step), tensors((inputs, labels)))
+    assert {"Flexops>FusedFlexConv", "Flexops>FusedDenseGrad"} <= set(calls)

@@ -58,7 +58,10 @@ def large_cloud(kind):
     return points, naive.farthest_point_sample(points, 1500)
 
 
-@pytest.mark.parametrize("kind", ["uniform", "lattice", "uneven line"])
+@pytest.mark.parametrize(
+    "kind",
+    ["lattice", *(pytest.param(k, marks=pytest.mark.slow) for k in ("uniform", "uneven line"))],
+)
 def test_farthest_in_clouds_that_the_cpu_sweeps(backend, kind):
     points, expected = large_cloud(kind)
     assert_array_equal(fx.farthest_point_sample(points, 1500), expected)

@@ -377,7 +377,7 @@ def test_a_saved_model_in_a_process_that_loads_the_library_late(rng, tmp_path):
     model.export(tmp_path / "exported", verbose=False)
     np.save(tmp_path / "points.npy", points)
     hlo = run_python("-c", _SERVE, fx.library_path(), tmp_path)
-    assert 'custom_call_target="Flexops>FlexConv"' in hlo
+    assert 'custom_call_target="Flexops>FusedFlexConv"' in hlo
     assert 'custom_call_target="Flexops>FarthestPointSample"' in hlo
     with np.load(tmp_path / "outputs.npz") as outputs:
         expected = [model(points), fx.farthest_point_sample(points, 5), voxels(points[0])]

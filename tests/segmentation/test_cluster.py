@@ -77,6 +77,7 @@ def worker(scheduler, log):
     return dask(log, "worker", scheduler.address, "--no-nanny", "--nthreads", "2")
 
 
+@pytest.mark.slow
 def test_a_job_outlives_a_killed_worker(survey, expected, scheduler, tmp_path, monkeypatch):
     logs, out = [tmp_path / "first.log", tmp_path / "second.log"], tmp_path / "out"
     monkeypatch.chdir(survey)  # which is not the workers' folder

@@ -55,6 +55,7 @@ def taught_by_two_producers(scene):
         return train_without_scenes(inputs, None, steps=120)
 
 
+@pytest.mark.slow
 def test_a_coarse_producer_does_not_unteach_a_finer_one(taught_by_two_producers, scene):
     is_tree = scene.attributes["classification"] == 5
     assert np.mean(classify(scene, taught_by_two_producers).codes[is_tree] == 5) > 0.9

@@ -1,6 +1,5 @@
 """Updates a network's weights, and keeps their running average."""
 
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -125,8 +124,13 @@ def _orthogonalize(matrices: tf.Tensor) -> tf.Tensor:
     if tf.config.get_visible_devices("GPU"):
         return _iterate(matrices, tf)
     # On a CPU, NumPy multiplies matrices of this size nearly three times as fast.
-    on_the_host = functools.partial(_iterate, library=np)
-    return tf.numpy_function(on_the_host, [matrices], matrices.dtype, stateful=False)
+    return tf.numpy_function(_iterate_in_numpy, [matrices], matrices.dtype, stateful=False)
+
+
+def _iterate_in_numpy(matrices: np.ndarray) -> np.ndarray:
+    # `apply` drops a step that is not finite, and BLAS can raise the flags on sound input too.
+    with np.errstate(all="ignore"):
+        return _iterate(matrices, np)
 
 
 def _iterate(matrices: Any, library: Any) -> Any:

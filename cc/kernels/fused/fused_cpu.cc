@@ -119,12 +119,12 @@ Status Dense(const Cpu& cpu, const FusedDenseArgs<float>& args) {
   return {};
 }
 
-// Divides whole vectors of `values` by `count`.
+// Divides whole vectors of `values` by `count`. A reciprocal would not give FlexConv's bits.
 HWY_INLINE void DivideRow(float* values, int64_t columns, int64_t count) {
   const Tag<float> d;
-  const auto share = hn::Set(d, 1.0f / count);
+  const auto divisor = hn::Set(d, count);
   for (int64_t c = 0; c < columns; c += kFloats) {
-    hn::Store(hn::Mul(hn::Load(d, values + c), share), d, values + c);
+    hn::Store(hn::Div(hn::Load(d, values + c), divisor), d, values + c);
   }
 }
 
