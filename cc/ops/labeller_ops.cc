@@ -53,7 +53,9 @@ struct ReliefFeaturesOp : Declaration {
     rule.Input(cell_features, {"N", "F"});
     rule.Input(own_features, {"G", "M"});
     const bool known = rule["H"] != kUnknown && rule["F"] != kUnknown && rule["G"] != kUnknown;
-    rule.Set("C", known ? rule["H"] + rule["F"] + rule["G"] : kUnknown);
+    // A size that has been refused may be large enough to overflow the sum.
+    const auto size = [&](const char* dim) { return std::min(rule[dim], INT64_MAX / 3); };
+    rule.Set("C", known ? size("H") + size("F") + size("G") : kUnknown);
     rule.Output(features, {"M", "C"});
   }
 

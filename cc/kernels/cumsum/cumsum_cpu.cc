@@ -213,6 +213,7 @@ Status Sum(const Cpu& cpu, const CumsumArgs<T>& args) {
     const Range rows = tiles.Rows(chunk);
     for (auto segment = args.segments.Around(rows.begin); segment.begin < rows.end;
          segment = args.segments.After(segment)) {
+      if (segment.begin == segment.end) continue;  // or each would cost as much as a row
       const A* const start = tiles.Continues(segment, rows)
                                  ? carries + tiles.Before(chunk) * stride + columns.begin
                                  : nullptr;
