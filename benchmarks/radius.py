@@ -73,7 +73,7 @@ def contest(points: np.ndarray, radius: float) -> Contest:
     def check(ours: fx.Neighbors, theirs: Edges) -> None:
         """Peers round in their own ways, so they may differ on edges as long as the radius."""
         both = (ours.indices.value_rowids().numpy(), ours.indices.values.numpy()), theirs()
-        keys = [rows * len(points) + indices for rows, indices in both]
+        keys = [np.int64(rows) * len(points) + indices for rows, indices in both]
         rows, indices = np.divmod(np.setxor1d(keys[0], keys[1], assume_unique=True), len(points))
         np.testing.assert_allclose(
             np.linalg.norm(points[rows] - points[indices], axis=1), radius, 1e-5
