@@ -90,6 +90,14 @@ def test_segments(rng, shape):
     check(x, 1, MODES[1:3], row_splits=np.int32([0, *np.sort(rng.integers(0, n, 200)), n]))
 
 
+def test_empty_segments_cost_nothing_for_their_columns(rng):
+    """A visit to each column of each segment would be 2^40 steps."""
+    x = exact_terms(rng, (2, 2**20))
+    splits = np.zeros(2**20, np.int64)
+    splits[-1] = 2
+    assert_array_equal(fx.cumsum(x, 0, row_splits=splits), np.cumsum(x, 0))
+
+
 def test_segments_are_the_rows_of_a_ragged_tensor():
     ragged = tf.ragged.constant([[1, 2, 3], [], [4], [5, 6]])
     sums = fx.cumsum(ragged.values, row_splits=ragged.row_splits)

@@ -155,6 +155,15 @@ def test_an_empty_input_whose_other_sizes_overflow(name):
                 call(name, **{key: hollow})
 
 
+def test_channels_whose_sum_overflows():
+    shapes = {"anchors": (0, 3), "positions": (0, 3)}
+    inputs = {key: tf.zeros(shape, tf.float64) for key, shape in shapes.items()}
+    inputs |= {"cells": ints(0), "gradients": tf.zeros((0, 2)), "own_features": tf.zeros((1, 0))}
+    countless = tf.zeros((0, 2**63 - 1))
+    with pytest.raises(Invalid, match="heights must "):
+        call("relief_features", **inputs, heights=countless, cell_features=countless)
+
+
 def test_empty_inputs_are_addressable_up_to_a_limit(backend):
     def pool(channels):
         return call("flex_pool", features=tf.zeros((0, channels)), neighbors=ints(0, 0)).output
