@@ -7,6 +7,7 @@ more for accuracy. Without files, it uses generated scenes.
 """
 
 import argparse
+import itertools
 import time
 from pathlib import Path
 
@@ -18,20 +19,46 @@ from matplotlib.figure import Figure
 import tf_flexops as fx
 
 CLASSES = (1, 2, 3, 4, 5, 6)
-STEPS_PER_ROUND = 20
+STEPS_PER_REPORT = 100
+LEARNING_RATE = 0.003
+
+
+class Countdown(keras.callbacks.Callback):
+    """Lowers the learning rate to 0 over `seconds`, and then stops. Tracing does not count."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self.seconds = seconds
+        self.end: float | None = None
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
+        self.end = self.end or time.monotonic() + self.seconds
+        left = max(self.end - time.monotonic(), 0)
+        self.model.optimizer.learning_rate = LEARNING_RATE * left / self.seconds
+        self.model.stop_training = left == 0
+        if batch % STEPS_PER_REPORT == 0:
+            print(f"Step {batch}: mean loss {logs['loss']:.3f}, {left:.0f} s left", flush=True)
+
+
+def class_weights(crops: fx.segmentation.Crops) -> dict[int, float]:
+    """Lifts the rare classes, by the square root of how rare they are in a sample of crops."""
+    labels = np.concatenate([labels for _, labels in itertools.islice(crops, 32)])
+    counts = np.bincount(labels[labels >= 0], minlength=len(CLASSES))
+    return dict(enumerate(np.sqrt(counts.max() / np.maximum(counts, counts.max() / 100))))
 
 
 def train(crops: fx.segmentation.Crops, seconds: float) -> keras.Model:
     model = fx.models.FlexSegmenter(len(CLASSES), length_scale=0.5)
-    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    batches = crops.dataset().batch(4)
-    rare = {CLASSES.index(code): 3.0 for code in (1, 3, 4)}
-    end = time.monotonic() + seconds
-    while (left := end - time.monotonic()) > 0:
-        model.optimizer.learning_rate = 0.003 * left / seconds
-        model.fit(
-            batches, steps_per_epoch=STEPS_PER_ROUND, class_weight=rare, shuffle=False, verbose=2
-        )
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(LEARNING_RATE), loss)
+    # One call of `fit`, since each new pass over the crops first has to prepare the tiles again.
+    model.fit(
+        crops.dataset().batch(4),
+        class_weight=class_weights(crops),
+        callbacks=[Countdown(seconds)],
+        shuffle=False,
+        verbose=0,
+    )
     return model
 
 
@@ -62,7 +89,8 @@ def main() -> None:
         else:
             print("No files given, so this run uses generated scenes.")
             unseen, *training = (fx.segmentation.generate_scene(seed) for seed in range(5))
-        crops = fx.segmentation.Crops(training, classes=CLASSES)
+        # A short run learns more from many small, plain crops.
+        crops = fx.segmentation.Crops(training, classes=CLASSES, points=2048, distorted=0)
     except ValueError as error:
         parser.error(str(error))
 

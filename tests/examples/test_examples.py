@@ -40,7 +40,7 @@ def last_number(output, after):
 
 @pytest.mark.slow
 def test_segmentation_of_a_generated_scene(tmp_path):
-    output = finish(start("segment_lidar.py", "--minutes", 0.01, "--out", tmp_path))
+    output = finish(start("segment_lidar.py", "--out", tmp_path))
     assert "generated scenes" in output
     assert last_number(output, "Mean IoU") > 0.4
     assert (tmp_path / "saved_model" / "saved_model.pb").is_file()
