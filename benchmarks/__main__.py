@@ -13,6 +13,7 @@ import tensorflow as tf
 
 import tf_flexops as fx
 from benchmarks import (
+    blocks,
     contests,
     geometry,
     models,
@@ -37,6 +38,7 @@ def families(checkouts: Sequence[Path]) -> dict[str, list[Table]]:
         "radius": [contests.table(radius.CASES)],
         "convolution": [neighborhoods.CONVOLUTION],
         "pooling": [neighborhoods.POOLING],
+        "blocks": [blocks.TABLE, blocks.LIBRARIES],
         "ragged": [pairs.RAGGED],
         "geometry": [contests.table(geometry.CASES)],
         "hardware": [pairs.HARDWARE],

@@ -16,7 +16,7 @@ from benchmarks.workers import worker
 
 # Large blocks come from the one heap, which never shrinks. By default each is mapped afresh, and
 # plain TensorFlow then spends most of its time on page faults in its intermediate tensors.
-_KEEP_FREED_MEMORY: dict[str, Any] = {
+KEEP_FREED_MEMORY: dict[str, Any] = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_TRIM_THRESHOLD_": str(2**40),
@@ -198,7 +198,7 @@ def _measure(name: str, *rounds: int) -> contests.Result:
 
 
 def _row(name: str) -> list[str]:
-    kept, default = worker(**_KEEP_FREED_MEMORY).call(_measure, name), _measure(name, 1)
+    kept, default = worker(**KEEP_FREED_MEMORY).call(_measure, name), _measure(name, 1)
     cells = [*kept.cells(), default.cells()[-1]]
     if kept.floor is None:
         return cells

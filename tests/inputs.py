@@ -36,3 +36,15 @@ def conv_inputs(
     if m is not None:
         inputs["query_positions"] = normal(rng, (*batch, m, dims), position_type)
     return inputs
+
+
+def kernel_point_inputs(rng, *sizes, size=5, extent=2.5, **options):
+    """The arguments of `conv_inputs`, for a kernel of `size` points."""
+    inputs = conv_inputs(rng, *sizes, **options)
+    theta, positions = inputs.pop("theta"), inputs["positions"]
+    weights = normal(rng, (size, *inputs.pop("bias").shape), theta.dtype)
+    return inputs | {
+        "kernel_points": normal(rng, (size, len(theta)), positions.dtype) / 2,
+        "weights": weights,
+        "extent": np.array(extent, positions.dtype),
+    }

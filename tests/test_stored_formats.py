@@ -26,6 +26,10 @@ CONFIGS = {
     "KNN": "k radius return_distances",
     "FlexConv": CONV_CONFIG,
     "FlexConvTranspose": CONV_CONFIG,
+    "KPConv": CONV_CONFIG.replace(
+        "offset_scale", "radius num_kernel_points extent learn_kernel_points"
+    ),
+    "RelativePositions": "",
     "FlexPool": "reduction",
     "Group": "fill_value",
     "GlobalPool": "reduction",

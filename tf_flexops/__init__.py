@@ -25,7 +25,9 @@ from tf_flexops.ops.cumsum import cumsum
 from tf_flexops.ops.geometry import chamfer_distance, estimate_normals
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.interpolation import knn_interpolate
+from tf_flexops.ops.kernel_points import kernel_point_conv
 from tf_flexops.ops.layouts import filter_decode, filter_encode
+from tf_flexops.ops.offsets import relative_positions
 from tf_flexops.ops.one_hot import one_hot
 from tf_flexops.ops.packing import pack
 from tf_flexops.ops.pooling import flex_pool, global_pool
@@ -33,6 +35,7 @@ from tf_flexops.ops.radius import radius_search
 from tf_flexops.ops.resize import resize
 from tf_flexops.ops.sampling import farthest_point_sample, inverse_density_sample
 from tf_flexops.ops.search import Neighbors, knn
+from tf_flexops.ops.sparse import sparse_conv
 from tf_flexops.ops.voxels import Voxels, voxel_downsample
 
 _idle_gpu.warn_of_missing_kernels()
@@ -55,6 +58,7 @@ __all__ = [
     "group",
     "inverse_density_sample",
     "io",
+    "kernel_point_conv",
     "knn",
     "knn_interpolate",
     "layers",
@@ -63,8 +67,10 @@ __all__ = [
     "one_hot",
     "pack",
     "radius_search",
+    "relative_positions",
     "resize",
     "segmentation",
     "simd_level",
+    "sparse_conv",
     "voxel_downsample",
 ]

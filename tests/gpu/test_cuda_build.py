@@ -58,8 +58,7 @@ def test_the_cuda_runtime_is_linked_in_and_private():
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.name)
 def test_kernels_do_not_allocate_copy_or_wait(source):
     calls = re.findall(r" U (cuda\w+)", tool_output("nm", built(source, ".pic.o")))
-    only_calls_others = source.name == "with_weight_grad_gpu.cu"
-    assert ("cudaLaunchKernel" in calls) != only_calls_others
+    assert "cudaLaunchKernel" in calls
     allowed = {
         "sort_gpu.cu": {"cudaMemcpyAsync"},  # CUB's radix sort can copy within the device
         "radius_gpu.cu": {"cudaMemcpyAsync", "cudaStreamSynchronize"},  # for its result's size

@@ -97,6 +97,16 @@ def _convolve(layer, positions, features=None, coarse=None, queries=None, **list
     return layer.activation(output + narrow(layer.feature_bias.value) if layer.use_bias else output)
 
 
+def _kernel_points(layer, features, positions, queries=None, **lists):
+    [neighbors], kernel, points = lists.values(), layer.kernel, layer.kernel_points.value
+    bias = [layer.feature_bias] * layer.use_bias
+    extent = layer.extent or 1.2 * layer.radius / 15 ** (1 / 3)
+    options = {"query_positions": queries, "normalize": layer.normalize}
+    kernel, features = (tf.cast(x, layer.compute_dtype) for x in (kernel, features))
+    sums = fx.kernel_point_conv(features, positions, neighbors, points, kernel, extent, **options)
+    return layer.activation(sum((tf.cast(x, sums.dtype) for x in bias), sums))
+
+
 def _global_pool(layer, features, positions, row_splits=None):
     features, mask = tf.cast(features, layer.compute_dtype), references.is_real(positions)
     return fx.global_pool(features, layer.reduction, mask=mask, row_splits=row_splits)
@@ -165,6 +175,28 @@ LAYER_CASES = {
     ),
     "FlexConv-strided": LayerCase(
         fx.layers.FlexConv, _FULL, "features positions strided queries", _convolve
+    ),
+    "KPConv": LayerCase(
+        fx.layers.KPConv,
+        {"filters": 4, "use_bias": False},
+        "features positions neighbors",
+        _kernel_points,
+        batch=(),
+    ),
+    "KPConv-strided": LayerCase(
+        fx.layers.KPConv,
+        {key: _FULL[key] for key in _FULL.keys() - {"offset_scale"}}
+        | {"radius": 0.5, "num_kernel_points": 7, "extent": 0.4, "learn_kernel_points": True},
+        "features positions strided queries",
+        _kernel_points,
+    ),
+    "RelativePositions": LayerCase(
+        fx.layers.RelativePositions,
+        {},
+        "positions strided queries",
+        lambda _, positions, strided, queries: fx.relative_positions(
+            positions, strided, query_positions=queries
+        ),
     ),
     "FlexConvTranspose": LayerCase(
         fx.layers.FlexConvTranspose,

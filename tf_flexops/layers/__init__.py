@@ -2,6 +2,8 @@
 
 from tf_flexops.layers.convolution import FlexConv, FlexConvTranspose
 from tf_flexops.layers.grouping import Group
+from tf_flexops.layers.kernel_points import KPConv
+from tf_flexops.layers.offsets import RelativePositions
 from tf_flexops.layers.packing import Pack, Unpack
 from tf_flexops.layers.pooling import FlexPool, GlobalPool
 from tf_flexops.layers.resize import Resize
@@ -21,9 +23,11 @@ __all__ = [
     "GlobalPool",
     "Group",
     "KNNInterpolate",
+    "KPConv",
     "OneHot",
     "Pack",
     "RadiusSearch",
+    "RelativePositions",
     "Resize",
     "Unpack",
     "VoxelDownsample",

@@ -8,29 +8,16 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import Shape, serializable
+from tf_flexops.layers._filters import PointFilterLayer
 from tf_flexops.layers._fusing import can_fuse, fused_name
-from tf_flexops.layers._ragged import NeedsChannels
 from tf_flexops.ops._fused import DenseLayers, fused_flex_conv
-from tf_flexops.ops._options import check_number, check_positive_int
+from tf_flexops.ops._options import check_number
 from tf_flexops.ops.convolution import Convolution, as_convolution, flex_conv, flex_conv_transpose
 
-_INPUTS = ("features", "positions", "neighbors")
-_USUAL_K = 16  # for the default initialiser, where the lists' width is not known
 _RELU_GAIN = math.sqrt(2)  # ReLU halves the mean square
 # Measured: over 20 ReLU layers, these centre the spread between that of white noise, which
 # averaging shrinks, and that of positive features, which it does not.
 _IDENTITY_WEIGHT, _MIXING_WEIGHT = 1.03, 0.3
-# The Keras module that reads and writes each of these arguments.
-_KERAS_ARGUMENTS = {
-    "activation": keras.activations,
-    "kernel_initializer": keras.initializers,
-    "bias_initializer": keras.initializers,
-    "kernel_regularizer": keras.regularizers,
-    "bias_regularizer": keras.regularizers,
-    "activity_regularizer": keras.regularizers,
-    "kernel_constraint": keras.constraints,
-    "bias_constraint": keras.constraints,
-}
 
 
 def _steady_filter(channels: int, filters: int) -> tf.Tensor:
@@ -44,7 +31,7 @@ def _steady_filter(channels: int, filters: int) -> tf.Tensor:
     return _IDENTITY_WEIGHT * tf.eye(channels) + _MIXING_WEIGHT * mixing
 
 
-class _Convolution(NeedsChannels):
+class _Convolution(PointFilterLayer):
     _convolve: ClassVar[Callable[..., tf.Tensor]]
 
     def __init__(
@@ -63,33 +50,29 @@ class _Convolution(NeedsChannels):
         bias_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(activity_regularizer=activity_regularizer, **kwargs)
-        self.filters = check_positive_int("filters", filters)
-        self.activation = keras.activations.get(activation)
-        self.use_bias = use_bias
+        super().__init__(
+            filters,
+            activation,
+            use_bias,
+            kernel_initializer,
+            bias_initializer,
+            kernel_regularizer,
+            bias_regularizer,
+            activity_regularizer,
+            kernel_constraint,
+            bias_constraint,
+            **kwargs,
+        )
         self.normalize = normalize
         self.offset_scale = check_number("offset_scale", offset_scale)
         if not math.isfinite(self.offset_scale):
             raise ValueError(f"offset_scale must be finite, got {offset_scale}")
-        self.kernel_initializer = keras.initializers.get(kernel_initializer)
-        self.bias_initializer = keras.initializers.get(bias_initializer)
-        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
-        self.bias_regularizer = keras.regularizers.get(bias_regularizer)
-        self.kernel_constraint = keras.constraints.get(kernel_constraint)
-        self.bias_constraint = keras.constraints.get(bias_constraint)
-        self._was_not_built = False
 
     def build(self, input_shape: Any) -> None:
-        features, positions, neighbors, _ = self._unpack(input_shape)
-        for name, shape in zip(_INPUTS, (features, positions, neighbors), strict=True):
-            if len(shape) not in (2, 3):
-                raise ValueError(f"{name} must have rank 2 or 3, got shape {shape}")
-            if name != "neighbors" and not shape[-1]:
-                raise ValueError(f"{name} must have a known last dimension above 0, got {shape}")
-        dims, channels = positions[-1], features[-1]
+        dims, channels, k = self._sizes(input_shape)
 
         # Neighbours' features soon correlate, so a sum grows as K does, not as its root.
-        terms = 1 if self.normalize else neighbors[-1] or _USUAL_K
+        terms = 1 if self.normalize else k
         stddev = _RELU_GAIN / math.sqrt(dims * channels) / 2
         self.position_theta = self._add_kernel(
             "position_theta",
@@ -99,46 +82,7 @@ class _Convolution(NeedsChannels):
         self.position_bias = self._add_kernel(
             "position_bias", (channels, self.filters), lambda shape: _steady_filter(*shape) / terms
         )
-        self.feature_bias = None
-        if self.use_bias:
-            self.feature_bias = self.add_weight(
-                name="feature_bias",
-                shape=(self.filters,),
-                initializer=self.bias_initializer,
-                regularizer=self.bias_regularizer,
-                constraint=self.bias_constraint,
-            )
-
-    def _add_kernel(
-        self, name: str, shape: Shape, default: Callable[..., tf.Tensor]
-    ) -> keras.Variable:
-        initializer = self.kernel_initializer
-        if isinstance(initializer, keras.Initializer) and "seed" in initializer.get_config():
-            # One instance repeats its numbers, which would make the bias a copy of theta[0].
-            initializer = initializer.clone()
-        return self.add_weight(
-            name=name,
-            shape=shape,
-            initializer=initializer or (lambda shape, dtype: tf.cast(default(shape), dtype)),
-            regularizer=self.kernel_regularizer,
-            constraint=self.kernel_constraint,
-            autocast=False,
-        )
-
-    def load_own_variables(self, store: Any) -> None:
-        # Keras visits the layer again under a name that the file lacks, and would then forget
-        # the failure and return a model with fresh weights.
-        self._was_not_built |= not self.built and bool(store.keys())
-        if self._was_not_built and not self.built:
-            raise ValueError(
-                f"{self.name} has saved weights, but was not built. Keras builds a subclassed "
-                "model on dense float32 inputs. If yours needs ragged inputs or row splits, give "
-                "it a `build` method that calls it on a small batch"
-            )
-        super().load_own_variables(store)
-
-    def _unpack(self, inputs: Any) -> list[Any]:
-        return self.unpack(inputs, *_INPUTS, optional="query_positions")
+        self._add_bias()
 
     def _arguments(self, inputs: Any) -> dict[str, Any]:
         """Those of `flex_conv` and of its transpose."""
@@ -156,18 +100,11 @@ class _Convolution(NeedsChannels):
         }
 
     def call(self, inputs: Any) -> tf.Tensor:
-        outputs = type(self)._convolve(**self._arguments(inputs))
-        if self.feature_bias is not None:
-            outputs += tf.cast(self.feature_bias, self.compute_dtype)
-        return self.activation(outputs)
+        return self._finish(type(self)._convolve(**self._arguments(inputs)))
 
     def get_config(self) -> dict[str, Any]:
-        config = super().get_config()
-        for name in ("filters", "use_bias", "normalize", "offset_scale"):
-            config[name] = getattr(self, name)
-        for name, module in _KERAS_ARGUMENTS.items():
-            config[name] = module.serialize(getattr(self, name))
-        return config
+        own = {"normalize": self.normalize, "offset_scale": self.offset_scale}
+        return super().get_config() | own
 
 
 @serializable

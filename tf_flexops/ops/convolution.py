@@ -116,7 +116,7 @@ def flex_conv_transpose(
         )
         [positions] = packed_values(positions=positions)
     features, theta, bias = as_floats(features=features, theta=theta, bias=bias)
-    edges = _as_edges(positions, query_positions, neighbors)
+    edges = as_edges(positions, query_positions, neighbors)
     with shape_errors():
         inverse = edges.lists.checked_inverse(edges.positions)
         return edges.spread(features, theta, bias, inverse, normalize=normalize)
@@ -209,11 +209,11 @@ def as_convolution(
     features, positions = packed_values(features=features, positions=positions)
     [query_positions] = packed_values(query_positions=query_positions)
     features, theta, bias = as_floats(features=features, theta=theta, bias=bias)
-    edges = _as_edges(positions, query_positions, neighbors)
+    edges = as_edges(positions, query_positions, neighbors)
     return Convolution(features, edges, theta, bias, normalize)
 
 
-def _as_edges(
+def as_edges(
     positions: TensorLike, query_positions: TensorLike | None, neighbors: TensorLike
 ) -> Edges:
     rows = "positions" if query_positions is None else "query_positions"

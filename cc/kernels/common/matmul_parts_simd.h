@@ -23,13 +23,13 @@ template <typename A>
 class PartialSums {
  public:
   // `depth` and `columns` are above 0.
-  PartialSums(const Cpu& cpu, int64_t rows, int64_t depth, int64_t columns)
+  PartialSums(const Cpu& cpu, int64_t rows, int64_t depth, int64_t columns, int64_t max_parts = 128)
       : rows_(rows),
         depth_(depth),
         stride_(RoundUp(columns, kPanel<A>)),
         part_size_(RoundUp(depth, kBlockRows) * stride_) {
-    constexpr int64_t kMaxParts = 128, kMinPartRows = 512, kMaxValues = 1 << 24;
-    const int64_t most_parts = std::clamp<int64_t>(kMaxValues / part_size_, 1, kMaxParts);
+    constexpr int64_t kMinPartRows = 512, kMaxValues = 1 << 24;
+    const int64_t most_parts = std::clamp<int64_t>(kMaxValues / part_size_, 1, max_parts);
     part_rows_ = RoundUp(std::max(kMinPartRows, CeilDiv(rows, most_parts)), kTileRows);
     parts_ = std::max<int64_t>(CeilDiv(rows, part_rows_), 1);
     partials_ = cpu.Allocate<A>(parts_, part_size_);

@@ -10,7 +10,11 @@ TILE_DEPS = [
 
 kernel(
     name = "flex_conv",
-    hdrs = ["flex_conv.h"],
+    hdrs = [
+        "flex_conv.h",
+        "kernel_points.h",
+        "sparse_conv.h",
+    ],
     cpu_deps = TILE_DEPS,
     cpu_srcs = glob([
         "*_cpu.cc",

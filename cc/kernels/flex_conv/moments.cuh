@@ -5,6 +5,7 @@
 
 #include "cc/kernels/common/quad.cuh"
 #include "cc/kernels/common/reduce_lists.cuh"
+#include "cc/kernels/flex_conv/bands.cuh"
 #include "cc/kernels/flex_conv/flex_conv.h"
 
 namespace flexops {
@@ -90,77 +91,16 @@ struct MomentReducer {
   Divisor quads;
 };
 
-// The moments of a band of consecutive rows.
-template <typename A>
-struct Moments {
-  constexpr int64_t quads_in_row() const { return orders * quads; }
-
-  int64_t first_row, rows;
-  int64_t orders, quads;
-  Quad<A>* values;  // [rows, orders, quads], with zeros after the last channel
-  int32_t* counts;  // [rows], the numbers of terms
-};
-
-// There is a quad even without channels, since rows still count their terms.
-constexpr int64_t MomentQuads(int64_t channels) { return Max<int64_t>(CeilDiv(channels, 4), 1); }
-
-template <typename Reducer>
-struct StoreMoments {
-  FLEXOPS_DEVICE void operator()(int64_t i) const {
-    const Place place = reduction.PlaceOf(band.first_row * reduction.columns() + i);
-    const auto state = reduction.Reduce(place);
-    const int64_t row = place.row - band.first_row;
-    const int64_t first_order = reduction.reducer().FirstOrder(place);
-    auto* const values = band.values + row * band.quads_in_row() + first_order * band.quads +
-                         reduction.reducer().QuadOf(place);
-#pragma unroll
-    for (int order = 0; order < 4; ++order) {
-      if (first_order + order < band.orders) values[order * band.quads] = state.moments[order];
-    }
-    if (place.column == 0) band.counts[row] = SaturatedCount(state.count);
-  }
-
-  ListReduction<Reducer> reduction;
-  Moments<typename Reducer::A> band;
-};
-
-// The most scratch that a band takes. The emulator's is small, so that its cases have several.
-#ifdef __CUDACC__
-constexpr int64_t kBandBytes = 256 << 20;
-#else
-constexpr int64_t kBandBytes = 128 << 10;
-#endif
-
-// Calls use(band) for each band in turn; none is longer than the first. The counts go to `counts`,
-// which has every row, or to scratch if it is null.
-template <typename T, typename Use>
-Status ForEachBand(const Gpu& gpu, const Terms<T>& terms, int64_t orders, int32_t* counts,
-                   Use use) {
-  using A = Accumulator<T>;
-  const int64_t rows = terms.lists.total_rows(), quads = MomentQuads(terms.channels);
-  if (rows == 0) return {};
-  const int64_t most_rows = CeilDiv(kBandBytes, orders * quads * sizeof(Quad<A>));
-  const int64_t band_rows = CeilDiv(rows, CeilDiv(rows, most_rows));
-  Quad<A>* const values = gpu.Allocate<Quad<A>>(band_rows, orders * quads);
-  if (counts == nullptr) counts = gpu.Allocate<int32_t>(rows);
-
-  const auto run = [&](auto reducer) -> Status {
-    ListReduction reduction(terms.lists, CeilDiv(orders, 4) * quads, reducer);
-    FLEXOPS_RETURN_IF_ERROR(reduction.Prepare(gpu));
-    for (int64_t first = 0; first < rows; first += band_rows) {
-      const Moments<A> band = {first,         Min(band_rows, rows - first), orders, quads, values,
-                               counts + first};
-      FLEXOPS_RETURN_IF_ERROR(ForEach(gpu, band.rows * reduction.columns(),
-                                      StoreMoments<decltype(reducer)>{reduction, band}));
-      FLEXOPS_RETURN_IF_ERROR(use(band));
-    }
-    return {};
-  };
+// The bands of a convolution's first `orders` moments.
+template <typename T, typename A = Accumulator<T>>
+Status MomentBands(const Gpu& gpu, const Terms<T>& terms, int64_t orders, Bands<A>& bands) {
+  bands = {terms.lists.total_rows(), orders, terms.channels, {}};
+  const Divisor quads(MomentQuads(terms.channels));
   return terms.source_positions.Visit([&](const auto* positions) {
     using P = std::decay_t<decltype(*positions)>;
     return terms.dims == 3 && HasWholeQuads(terms.features, terms.channels)
-               ? run(MomentReducer<T, P, true>{terms, Divisor(quads)})
-               : run(MomentReducer<T, P, false>{terms, Divisor(quads)});
+               ? FillBy(gpu, terms.lists, MomentReducer<T, P, true>{terms, quads}, bands)
+               : FillBy(gpu, terms.lists, MomentReducer<T, P, false>{terms, quads}, bands);
   });
 }
 

@@ -1,4 +1,4 @@
-// Sums the moments of a tile of rows, which a matrix product then reads from the cache.
+// Flex-Convolution's basis: it sums the moments of a tile of rows.
 #ifndef CC_KERNELS_FLEX_CONV_MOMENTS_SIMD_H_
 #define CC_KERNELS_FLEX_CONV_MOMENTS_SIMD_H_
 
@@ -7,23 +7,16 @@
 #include "cc/kernels/common/simd.h"
 #include "cc/kernels/flex_conv/flex_conv.h"
 #include "cc/kernels/flex_conv/row_order_simd.h"
+#include "cc/kernels/flex_conv/tile_loop_simd.h"
 
 FLEXOPS_SIMD_BEGIN
-
-// Whole tiles. A task is long if there is enough work, since its first tile waits for memory,
-// and since workers that write to the same new page wait for each other.
-template <typename T>
-int64_t TileRowsPerTask(const Cpu& cpu, const Terms<T>& terms) {
-  constexpr int64_t kTasksPerWorker = 24;
-  return RoundUp(std::max(RowsPerTask(terms.lists, terms.channels),
-                          terms.lists.total_rows() / (kTasksPerWorker * cpu.workers())),
-                 kTileRows);
-}
 
 template <typename T>
 class MomentTiles {
  public:
   using A = Accumulator<T>;
+  static constexpr int kRows = kTileRows;
+  static constexpr bool kIsFull = true;
 
   struct Tile {
     A* moments;  // [kTileRows, stride]; rows past the last are 0
@@ -50,10 +43,9 @@ class MomentTiles {
 
   int64_t depth() const { return orders_ * terms_.channels; }
   int64_t stride() const { return stride_; }
-  RowOrder order() const { return order_; }
 
   // Calls use(first, rows, tile) for each tile of the steps [begin, end). Row i of the tile holds
-  // the moments of the list order()[first + i].
+  // the moments of the list order[first + i].
   template <typename Use>
   HWY_INLINE void ForEach(int64_t begin, int64_t end, int worker, Use&& use) const {
     Upcoming upcoming = SourcesOf(begin, end, worker);
@@ -73,6 +65,11 @@ class MomentTiles {
       upcoming = SourcesOf(first + rows, end, worker);
       use(first, rows, tile);
     }
+  }
+
+  template <typename Use>
+  HWY_INLINE void ForEachPart(const Tile& tile, int64_t, int, int, Use&& use) const {
+    use(FullPart<A>{tile.moments, stride_, tile.upcoming});
   }
 
  private:

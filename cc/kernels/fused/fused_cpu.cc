@@ -131,7 +131,8 @@ HWY_INLINE void DivideRow(float* values, int64_t columns, int64_t count) {
 Status Convolve(const Cpu& cpu, const FusedFlexConvArgs<float>& args) {
   const Terms<float>& terms = args.terms;
   FLEXOPS_RETURN_IF_ERROR(CheckLists(cpu, terms.lists));
-  const int64_t total_rows = terms.lists.total_rows(), grain = TileRowsPerTask(cpu, terms);
+  const int64_t total_rows = terms.lists.total_rows(),
+                grain = TileRowsPerTask(cpu, terms.lists, terms.channels);
   if (total_rows == 0) return {};
   const int64_t tasks = CeilDiv(total_rows, grain), width = args.dense.layer.width;
   RowOrder order;
