@@ -42,7 +42,7 @@ def naive_sparse_conv(features, neighbors, weights):
 def check(function, naive, inputs, **options):
     dtype = inputs["features"].dtype.name
     shape = len(inputs["neighbors"]), inputs["weights"].shape[-1]
-    output_grad = normal(np.random.default_rng(1), shape, dtype)
+    output_grad = cast(np.random.default_rng(1).integers(-128, 128, shape) / 64, dtype)
     wide = {key: x if key == "neighbors" else cast(x, "float64") for key, x in inputs.items()}
     expected, wanted = with_gradients(partial(naive, **options), wide, cast(output_grad, "float64"))
     output, grads = with_gradients(partial(function, **options), inputs, output_grad)
@@ -100,9 +100,19 @@ def test_dimensions(device, rng, dims):
 
 @pytest.mark.parametrize(("rows", "width"), [(150, 60), (3, 513), (2, 5000)])
 def test_lists_that_fill_several_batches(device, rng, rows, width):
-    types = {"dtype": "float64", "channels": (2, 3)}
-    check_kernel_points(kernel_point_inputs(rng, 3, rows, width, position_type="float64", **types))
-    check_sparse(sparse_inputs(rng, 3, rows, width, **types))
+    """Thousands of equal terms round alike, so these are eighths, whose sums are exact."""
+
+    def in_eighths(inputs):
+        return {key: x if key == "neighbors" else np.round(x * 8) / 8 for key, x in inputs.items()}
+
+    options = {"dtype": "float64", "channels": (2, 3)}
+    inputs = kernel_point_inputs(
+        rng, 3, rows, width, 1, position_type="float64", extent=2, **options
+    )
+    inputs = in_eighths(inputs)
+    inputs["kernel_points"] += 1 / 16  # off the influence's corners
+    check_kernel_points(inputs)
+    check_sparse(in_eighths(sparse_inputs(rng, 3, rows, width, **options)))
 
 
 def test_a_large_shuffled_cloud_is_visited_in_another_order(rng):

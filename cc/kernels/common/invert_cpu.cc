@@ -47,13 +47,17 @@ Status Invert(const Cpu& cpu, const InvertListsArgs<int32_t>& args) {
     splits[lists.sources] = total;
   }
 
+  // Each -1 gets a place after all lists, which spares a branch that a sparse table would miss.
+  for (int64_t task = 0, spare = total; task < lists.batch * parts; ++task) {
+    spare += std::exchange(cursors[task * counters], spare);
+  }
+
   for_each_part([&](int64_t cloud, int64_t begin, int64_t end, int64_t* cursor) {
     for (int64_t row = begin; row < end; ++row) {
       const int32_t local_row = row - cloud * lists.rows;
       const int64_t stop = lists.End(cloud, row);
       for (int64_t i = lists.Begin(cloud, row); i < stop; ++i) {
-        const int32_t source = lists.indices[i];
-        if (source >= 0) args.indices[cursor[source]++] = local_row;
+        args.indices[cursor[lists.indices[i]]++] = local_row;
       }
     }
   });
