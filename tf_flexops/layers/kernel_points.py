@@ -25,7 +25,9 @@ def _spread_in_ball(count: int, dims: int) -> np.ndarray:
     samples = rng.standard_normal((max(5000, 50 * count), dims))
     lengths = rng.random((len(samples), 1)) ** (1 / dims)
     samples *= lengths / np.linalg.norm(samples, axis=1, keepdims=True)
-    points = np.concatenate([np.zeros((1, dims)), samples[: count - 1]])
+    # Opposite pairs, since the fixed centre would keep an uneven start uneven.
+    pairs = np.stack([samples[:count], -samples[:count]], 1).reshape(-1, dims)
+    points = np.concatenate([np.zeros((1, dims)), pairs[: count - 1]])
     for _ in range(100):
         nearest = np.argmin(np.sum(points**2, 1) - 2 * samples @ points.T, 1)
         sums = np.stack([np.bincount(nearest, axis, count) for axis in samples.T], 1)
