@@ -82,7 +82,7 @@ void RunWithSlots(const Cpu& cpu, TileLoop<T> loop, const T* weights, T* weights
   PackPanels(cpu, loop.depth, columns, panels, [&](int64_t i) { return weights + i * columns; });
   loop.panels = panels;
   loop.with_output = true;
-  loop.with_weight_grad = weights_grad && loop.depth > 0;
+  loop.with_weight_grad = weights_grad && loop.depth > 0 && columns > 0;
   loop.Run(cpu, make_basis, [&](int64_t i, const A* sums) {
     StoreRow(sums, columns, 1, weights_grad + i * columns);
   });
