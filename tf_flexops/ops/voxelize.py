@@ -13,6 +13,7 @@ from tf_flexops.ops._ragged import as_packed
 from tf_flexops.ops._shapes import checked_values, one_for_each_row, shape_errors
 from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, as_floats, as_scalar, as_tensor
+from tf_flexops.ops.grouping import group
 from tf_flexops.ops.voxels import check_voxel_size, count_voxels
 
 
@@ -113,13 +114,14 @@ def _as_points_or_cells(points: TensorLike) -> tf.Tensor:
 
 
 def _cells_of(points: tf.Tensor, voxel_size: float) -> tf.Tensor:
-    """Each point's cell in the points' type, which is NaN for padding."""
-    real = is_real(points)
+    """Each point's cell in the points' type, which has a NaN for padding."""
     # Graph optimisers replace a constant divisor by its reciprocal, which rounds differently.
-    divisor = tf.where(real, as_scalar("voxel_size", voxel_size, points.dtype), math.nan)
+    size = as_scalar("voxel_size", voxel_size, points.dtype)
+    divisor = tf.where(tf.math.is_finite(points), size, math.nan)
     cells = tf.floor(tf.stop_gradient(points) / divisor)
     demand = "points must lie fewer than 2**31 cells from the origin; raise voxel_size or move them"
-    return checked_values(tf.reduce_all((tf.abs(cells) < 2.0**31) | ~real), demand, cells)
+    too_far = tf.reduce_any(tf.abs(cells) >= 2.0**31, -1, keepdims=True) & is_real(points)
+    return checked_values(~tf.reduce_any(too_far), demand, cells)
 
 
 def _merged(
@@ -130,8 +132,9 @@ def _merged(
     count: tf.Tensor,
 ) -> VoxelGrid:
     """Merges packed points into `count` rows. A row that gets no point is padding."""
-    # The maximum of no integers is PADDING.
-    cells = tf.math.unsorted_segment_max(tf.cast(cells, tf.int32), rows, count)
+    # Any point of a row has its cell. The maximum of no integers is negative.
+    members = tf.math.unsorted_segment_max(tf.range(tf.size(rows)), rows, count)
+    cells = group(tf.cast(cells, tf.int32), tf.maximum(members, -1), PADDING)
     points = raw_ops.flexops_voxel_means(points, rows, count).means
     points = tf.where(cells == PADDING, tf.constant(math.nan, points.dtype), points)
     if features is not None:

@@ -16,9 +16,12 @@ struct CellSearch : VoxelNeighborsArgs<int32_t> {
     return (step - (kernel_size - 1) / 2) * (transpose ? -dilation : dilation);
   }
 
-  constexpr bool IsPadding(const int32_t* cell) const {
+  constexpr bool IsPadding(const int32_t* cell) const { return IsPadding(cell, dims); }
+  // For a caller that has `dims` as a constant.
+  constexpr bool IsPadding(const int32_t* cell, int64_t axes) const {
+    if (!skip_padding) return false;
     bool padding = false;
-    for (int64_t axis = 0; skip_padding && axis < dims; ++axis) padding |= cell[axis] == INT32_MIN;
+    for (int64_t axis = 0; axis < axes; ++axis) padding |= cell[axis] == INT32_MIN;
     return padding;
   }
 };

@@ -37,16 +37,18 @@ inline void Enclose(const Cpu& cpu, const CellSearch& search, const Clouds<int32
   const int64_t tasks = CeilDiv(cells.total(), kCellsPerTask);
   Range* const ranges = cpu.Allocate<Range>(tasks, search.dims);
   cpu.ParallelRanges(cells.total(), kCellsPerTask, [&](int64_t begin, int64_t end, int) {
-    WithDims(search.dims, [&](auto dims) FLEXOPS_INLINE_LAMBDA {
+    WithDims(search.dims, [&](auto axes) FLEXOPS_INLINE_LAMBDA {
+      const int dims = axes;
       Range own[kMaxKeyDims];
       for (int64_t row = begin; row < end; ++row) {
         const int32_t* const cell = cells.coordinates + row * dims;
-        if (search.IsPadding(cell)) continue;
+        if (search.IsPadding(cell, dims)) continue;
+#pragma GCC unroll 3
         for (int axis = 0; axis < dims; ++axis) {
           own[axis] = {std::min(own[axis].low, cell[axis]), std::max(own[axis].high, cell[axis])};
         }
       }
-      std::copy_n(own, int{dims}, ranges + begin / kCellsPerTask * dims);
+      std::copy_n(own, dims, ranges + begin / kCellsPerTask * dims);
     });
   });
   for (int64_t i = 0; i < tasks * search.dims; ++i) {
@@ -138,13 +140,15 @@ inline KeyedRows SortCells(const Cpu& cpu, const CellSearch& search, const KeyBo
   const KeyedRows keyed(cpu, cells.total());
   const int64_t dilation = search.dilation, per_remainder = box.spans[search.dims - 1] / dilation;
   cpu.ParallelRanges(keyed.count, kCellsPerTask, [&](int64_t begin, int64_t end, int) {
-    WithDims(search.dims, [=](auto dims) FLEXOPS_INLINE_LAMBDA {
+    WithDims(search.dims, [=](auto axes) FLEXOPS_INLINE_LAMBDA {
+      const int dims = axes;
       for (int64_t row = begin, cloud = CloudOfRow(cells, begin); row < end; ++cloud) {
         for (const int64_t stop = std::min(end, cells.Begin(cloud + 1)); row < stop; ++row) {
           const int32_t* const cell = cells.coordinates + row * dims;
           int64_t key = box.end;
-          if (!search.IsPadding(cell)) {
+          if (!search.IsPadding(cell, dims)) {
             key = cloud;
+#pragma GCC unroll 3
             for (int axis = 0; axis < dims; ++axis) {
               int64_t place = cell[axis] * scale - box.low[axis];
               if (axis == dims - 1 && dilation > 1) {

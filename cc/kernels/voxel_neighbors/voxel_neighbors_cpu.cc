@@ -38,38 +38,89 @@ const int64_t* LineDistances(const Cpu& cpu, const CellSearch& search, const Key
   return distances;
 }
 
-// Writes the rows of the sorted queries [begin, end). `size` is the kernel's, perhaps a constant.
-template <bool kTranspose, typename Size>
-void MergeLines(const CellSearch search, Size kernel_size, const KeyedRows cells,
-                const KeyedRows queries, int64_t padding_key, const int64_t* distances,
-                int32_t* cursors, int64_t begin, int64_t end) {
-  const int size = kernel_size;
-  const int64_t lines = search.slots / size;
-  const bool dense_batch = !search.cells.splits && search.cells.count > 1;
-  std::fill_n(cursors, lines, 0);
-  for (int64_t i = begin; i < end; ++i) {
-    const int32_t query = queries.rows[i], later = queries.rows[std::min(i + 8, end - 1)];
-    int32_t* slots = search.neighbors + query * search.slots;
-    const int32_t* const ahead = search.neighbors + later * search.slots;
-    for (int64_t at : {int64_t{0}, search.slots / 2, search.slots - 1}) hwy::Prefetch(ahead + at);
-    const int64_t key = queries.keys[i];
-    if (key == padding_key) {
-      std::fill_n(slots, search.slots, -1);
-      continue;
-    }
-    const int32_t first = dense_batch ? search.cells.Begin(CloudOfRow(search.queries, query)) : 0;
-    for (int64_t line = 0; line < lines; ++line, slots += size) {
-      const int64_t wanted = key + distances[line];
-      int64_t place = cursors[line] = Advance(cells, cursors[line], wanted);
+// What to take from a row of the cells to get its index, for a row of `clouds` in the same cloud.
+HWY_INLINE int32_t FirstRow(const CellSearch& search, const Clouds<int32_t>& clouds, int32_t row) {
+  return clouds.splits || clouds.count == 1 ? 0 : search.cells.Begin(CloudOfRow(clouds, row));
+}
+
+// Writes the slots of the line whose lowest key is `wanted`, from the cells at `place` and after.
+HWY_INLINE void ScanLine(const KeyedRows& cells, int64_t place, int64_t wanted, int32_t first_row,
+                         int size, bool transpose, int32_t* slots) {
 #pragma GCC unroll 3
-      for (int step = 0; step < size; ++step) {
-        // No branch, since nothing predicts which cells are occupied.
-        const int32_t found = cells.keys[place] == wanted + step;
-        slots[kTranspose ? size - 1 - step : step] = (cells.rows[place] - first) | (found - 1);
-        place += found;
+  for (int step = 0; step < size; ++step) {
+    // No branch, since nothing predicts which cells are occupied.
+    const int32_t found = cells.keys[place] == wanted + step;
+    slots[transpose ? size - 1 - step : step] = (cells.rows[place] - first_row) | (found - 1);
+    place += found;
+  }
+}
+
+// For each cell, the line that starts at it, beside as many empty slots. Every line is a window
+// on the strip of its first occupied cell, so it takes one copy and no scan.
+template <int kSize, bool kTranspose>
+class Strips {
+ public:
+  Strips(const Cpu& cpu, const CellSearch& search, const KeyedRows& cells)
+      : keys_(cells.keys), slots_(cpu.Allocate<int32_t>(cells.count + 1, 2 * kSize)) {
+    cpu.ParallelRanges(cells.count, kCellsPerTask, [&](int64_t begin, int64_t end, int) {
+      for (int64_t place = begin; place < end; ++place) {
+        int32_t* const strip = slots_ + 2 * kSize * place;
+        std::fill_n(strip + (kTranspose ? kSize : 0), kSize, -1);
+        ScanLine(cells, place, keys_[place], FirstRow(search, search.cells, cells.rows[place]),
+                 kSize, kTranspose, strip + (kTranspose ? 0 : kSize));
+      }
+    });
+    std::fill_n(slots_ + 2 * kSize * cells.count, 2 * kSize, -1);
+  }
+
+  HWY_INLINE void operator()(int64_t place, int64_t wanted, int32_t, int32_t* slots) const {
+    const int64_t gap = std::min<int64_t>(keys_[place] - wanted, kSize);
+    const int32_t* const strip = slots_ + 2 * kSize * place;
+    std::memcpy(slots, strip + (kTranspose ? gap : kSize - gap), kSize * sizeof(int32_t));
+  }
+
+ private:
+  const int64_t* keys_;
+  int32_t* slots_;
+};
+
+// write_line(place, wanted, first_row, slots) must do what ScanLine does.
+template <typename WriteLine>
+void Merge(const Cpu& cpu, const CellSearch& search, const KeyBox& box, const KeyedRows& sorted,
+           const KeyedRows& queries, const WriteLine& line_writer) {
+  constexpr int64_t kAhead = 12;  // the rows of the result are written out of order
+  const int64_t* const line_distances = LineDistances(cpu, search, box);
+  const int64_t grain = std::max<int64_t>((1 << 16) / search.slots, 64);
+  const auto all_cursors = cpu.AllocatePerWorker<int32_t>(CeilDiv(queries.count, grain),
+                                                          search.slots / search.kernel_size);
+  cpu.ParallelRanges(queries.count, grain, [&](int64_t begin, int64_t end, int worker) {
+    // Copies, which the stores to the result cannot change.
+    const WriteLine write_line = line_writer;
+    const KeyedRows cells = sorted;
+    const int64_t* const distances = line_distances;
+    const int64_t size = search.kernel_size, width = search.slots, lines = width / size;
+    int32_t* const cursors = all_cursors[worker];
+    std::fill_n(cursors, lines, 0);
+    for (int64_t i = begin; i < end; ++i) {
+      const int32_t* const later =
+          search.neighbors + queries.rows[std::min(i + kAhead, end - 1)] * width;
+      hwy::Prefetch(later);
+      hwy::Prefetch(later + width / 2);
+      hwy::Prefetch(later + width - 1);
+      int32_t* slots = search.neighbors + queries.rows[i] * width;
+      const int64_t key = queries.keys[i];
+      if (key == box.end) {
+        std::fill_n(slots, width, -1);
+        continue;
+      }
+      const int32_t first_row = FirstRow(search, search.queries, queries.rows[i]);
+      for (int64_t line = 0; line < lines; ++line, slots += size) {
+        const int64_t wanted = key + distances[line], place = Advance(cells, cursors[line], wanted);
+        cursors[line] = place;
+        write_line(place, wanted, first_row, slots);
       }
     }
-  }
+  });
 }
 
 bool AreOwnQueries(const CellSearch& search) {
@@ -92,19 +143,19 @@ bool SearchBySorting(const Cpu& cpu, const CellSearch& search) {
   const KeyedRows queries =
       own_queries ? cells : SortCells(cpu, search, *box, search.queries, search.QueryScale());
 
-  const int64_t* const distances = LineDistances(cpu, search, *box);
-  const int64_t grain = std::max<int64_t>((1 << 16) / search.slots, 64);
-  const auto cursors = cpu.AllocatePerWorker<int32_t>(CeilDiv(queries.count, grain),
-                                                      search.slots / search.kernel_size);
-  cpu.ParallelRanges(queries.count, grain, [&](int64_t begin, int64_t end, int worker) {
-    const auto merge = [&](auto size) {
-      using Size = decltype(size);
-      (search.transpose ? MergeLines<true, Size>
-                        : MergeLines<false, Size>)(search, size, cells, queries, box->end,
-                                                   distances, cursors[worker], begin, end);
-    };
-    search.kernel_size == 3 ? merge(Constant<3>()) : merge(static_cast<int>(search.kernel_size));
-  });
+  const auto merge = [&](const auto& write_line) {
+    Merge(cpu, search, *box, cells, queries, write_line);
+  };
+  if (search.kernel_size == 3 && search.transpose) {
+    merge(Strips<3, true>(cpu, search, cells));
+  } else if (search.kernel_size == 3) {
+    merge(Strips<3, false>(cpu, search, cells));
+  } else {
+    merge([cells, size = search.kernel_size, transpose = search.transpose](
+              int64_t place, int64_t wanted, int32_t first_row, int32_t* slots) {
+      ScanLine(cells, place, wanted, first_row, size, transpose, slots);
+    });
+  }
   return true;
 }
 
