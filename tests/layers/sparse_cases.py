@@ -5,7 +5,6 @@ import tensorflow as tf
 
 import tf_flexops as fx
 from tests.cells import PADDING, distinct_cells
-from tf_flexops.ops.sparse import sparse_conv
 
 
 def cell_tensors(batch, n):
@@ -30,8 +29,8 @@ def _convolve(layer, features, **others):
     def narrow(value):
         return tf.cast(value, layer.compute_dtype)
 
-    output = sparse_conv(narrow(features), _search(layer, **others), narrow(layer.kernel.value))
-    return layer.activation(output + narrow(layer.bias.value) if layer.use_bias else output)
+    output = fx.sparse_conv(narrow(features), _search(layer, **others), narrow(layer.kernel.value))
+    return layer.activation(output + narrow(layer.feature_bias.value) if layer.use_bias else output)
 
 
 _FULL = {

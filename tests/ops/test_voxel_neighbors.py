@@ -11,7 +11,6 @@ import tf_flexops as fx
 from tests import cells as reference
 from tests.cells import PADDING, dense_convolution, distinct_cells
 from tests.helpers import assert_close, both_convolutions, normal
-from tf_flexops.ops.sparse import sparse_conv
 
 Invalid = tf.errors.InvalidArgumentError
 LOWEST, HIGHEST = -(2**31), 2**31 - 1
@@ -206,4 +205,4 @@ def test_sparse_conv_equals_the_dense_one(device, rng, size, stride, dilation, t
     options = {"stride": stride, "dilation": dilation, "transpose": transpose}
     neighbors = fx.voxel_neighbors(cells, size, query_cells=queries, **options)
     expected = dense_convolution(features, cells, queries, weights, **options)
-    assert_close(sparse_conv(features, neighbors, weights), expected, "float64")
+    assert_close(fx.sparse_conv(features, neighbors, weights), expected, "float64")

@@ -7,16 +7,15 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import Shape, serializable
-from tf_flexops.layers._ragged import NeedsChannels
+from tf_flexops.layers._filters import FilterLayer
 from tf_flexops.layers.cells import search_for
-from tf_flexops.layers.convolution import _KERAS_ARGUMENTS
 from tf_flexops.ops._options import check_positive_int
 from tf_flexops.ops._ragged import as_packed
 from tf_flexops.ops._shapes import one_for_each_row
 from tf_flexops.ops.sparse import sparse_conv
 
 
-class _SparseConvolution(NeedsChannels):
+class _SparseConvolution(FilterLayer):
     transpose: ClassVar[bool]
 
     def __init__(
@@ -36,20 +35,22 @@ class _SparseConvolution(NeedsChannels):
         bias_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(activity_regularizer=activity_regularizer, **kwargs)
-        self.filters = check_positive_int("filters", filters)
+        super().__init__(
+            filters,
+            activation,
+            use_bias,
+            kernel_initializer,
+            bias_initializer,
+            kernel_regularizer,
+            bias_regularizer,
+            activity_regularizer,
+            kernel_constraint,
+            bias_constraint,
+            **kwargs,
+        )
         self.kernel_size = check_positive_int("kernel_size", kernel_size)
         self.strides = check_positive_int("strides", strides)
         self.dilation_rate = check_positive_int("dilation_rate", dilation_rate)
-        self.activation = keras.activations.get(activation)
-        self.use_bias = use_bias
-        self.kernel_initializer = keras.initializers.get(kernel_initializer)
-        self.bias_initializer = keras.initializers.get(bias_initializer)
-        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
-        self.bias_regularizer = keras.regularizers.get(bias_regularizer)
-        self.kernel_constraint = keras.constraints.get(kernel_constraint)
-        self.bias_constraint = keras.constraints.get(bias_constraint)
-        self._was_not_built = False
 
     def build(self, inputs_shape: Any, neighbors_shape: Shape | None = None) -> None:
         features, cells, _ = self._unpack(inputs_shape, neighbors_shape)
@@ -67,23 +68,11 @@ class _SparseConvolution(NeedsChannels):
         # He's initialiser, for the slots that a surface fills. A transposed layer finds only every
         # `strides`-th of them.
         filled = max(1, self.kernel_size / (self.strides if self.transpose else 1)) ** (dims - 1)
-        default = keras.initializers.RandomNormal(stddev=math.sqrt(2 / (filled * features[-1])))
-        self.kernel = self.add_weight(
-            name="kernel",
-            shape=(slots, features[-1], self.filters),
-            initializer=self.kernel_initializer or default,
-            regularizer=self.kernel_regularizer,
-            constraint=self.kernel_constraint,
+        normal = keras.initializers.RandomNormal(stddev=math.sqrt(2 / (filled * features[-1])))
+        self.kernel = self._add_kernel(
+            "kernel", (slots, features[-1], self.filters), lambda shape: normal(shape, "float32")
         )
-        self.bias = None
-        if self.use_bias:
-            self.bias = self.add_weight(
-                name="bias",
-                shape=(self.filters,),
-                initializer=self.bias_initializer,
-                regularizer=self.bias_regularizer,
-                constraint=self.bias_constraint,
-            )
+        self._add_bias()
 
     def _dims_of(self, slots: Any) -> int:
         for dims in range(1, 31):
@@ -93,18 +82,6 @@ class _SparseConvolution(NeedsChannels):
             f"neighbors must have kernel_size ** D slots, with kernel_size = {self.kernel_size}, "
             f"got {slots}"
         )
-
-    def load_own_variables(self, store: Any) -> None:
-        # Keras visits the layer again under a name that the file lacks, and would then forget
-        # the failure and return a model with fresh weights.
-        self._was_not_built |= not self.built and bool(store.keys())
-        if self._was_not_built and not self.built:
-            raise ValueError(
-                f"{self.name} has saved weights, but was not built. Keras builds a subclassed "
-                "model on dense float32 inputs. If yours needs integer cells, ragged inputs or row "
-                "splits, give it a `build` method that calls it on a small batch"
-            )
-        super().load_own_variables(store)
 
     def _unpack(self, inputs: Any, neighbors: Any) -> list[Any]:
         if neighbors is None:
@@ -125,10 +102,7 @@ class _SparseConvolution(NeedsChannels):
             demand = "features must have a row for each of cells"
             features = one_for_each_row(demand, features, cells, channels=True)
         kernel = tf.cast(self.kernel, self.compute_dtype)
-        outputs = sparse_conv(self.to_compute_type(features), neighbors, kernel)
-        if self.bias is not None:
-            outputs += tf.cast(self.bias, self.compute_dtype)
-        return self.activation(outputs)
+        return self._finish(sparse_conv(self.to_compute_type(features), neighbors, kernel))
 
     def compute_output_shape(
         self,
@@ -141,12 +115,8 @@ class _SparseConvolution(NeedsChannels):
         return (*(neighbors_shape or query_cells or cells)[:-1], self.filters)
 
     def get_config(self) -> dict[str, Any]:
-        config = super().get_config()
-        for name in ("filters", "kernel_size", "strides", "dilation_rate", "use_bias"):
-            config[name] = getattr(self, name)
-        for name, module in _KERAS_ARGUMENTS.items():
-            config[name] = module.serialize(getattr(self, name))
-        return config
+        own = ("kernel_size", "strides", "dilation_rate")
+        return super().get_config() | {name: getattr(self, name) for name in own}
 
 
 @serializable
@@ -155,7 +125,7 @@ class SparseConv(_SparseConvolution):
 
     At each query cell, it gives what a dense convolution would give if the empty cells held zeros.
     It learns `kernel` `[kernel_size ** D, Cin, filters]`, whose slots are in row-major order, and
-    `bias` `[filters]`. By default the query cells are the input cells, which is known as a
+    `feature_bias` `[filters]`. By default the query cells are the input cells, which is known as a
     submanifold convolution. `Voxelize` makes cells from points, and coarser cells from those.
 
     Args:
@@ -164,15 +134,15 @@ class SparseConv(_SparseConvolution):
         strides: How many input cells one query cell spans along each axis.
         dilation_rate: The distance between the kernel's slots.
         activation: The activation function, which is applied last. By default there is none.
-        use_bias: Whether to add `bias` to the output.
+        use_bias: Whether to add `feature_bias` to the output.
         kernel_initializer: The initializer of `kernel`. The default is He's, for the number of
             slots that a scanned surface fills.
-        bias_initializer: The initializer of `bias`.
+        bias_initializer: The initializer of `feature_bias`.
         kernel_regularizer: The regularizer of `kernel`.
-        bias_regularizer: The regularizer of `bias`.
+        bias_regularizer: The regularizer of `feature_bias`.
         activity_regularizer: The regularizer of the output.
         kernel_constraint: The constraint on `kernel`.
-        bias_constraint: The constraint on `bias`.
+        bias_constraint: The constraint on `feature_bias`.
 
     Call arguments:
         inputs: The list `[features, cells]`, optionally with `query_cells` last.
@@ -211,7 +181,7 @@ class SparseConvTranspose(_SparseConvolution):
     At each query cell, it gives what a dense transposed convolution would give if the empty cells
     held zeros. The features lie on `cells` and the output on `query_cells`, as in `SparseConv`. So
     to go back up from a strided `SparseConv`, swap the two sets of cells. The weights are `kernel`
-    `[kernel_size ** D, Cin, filters]` and `bias` `[filters]`.
+    `[kernel_size ** D, Cin, filters]` and `feature_bias` `[filters]`.
 
     Args:
         filters: The number of output channels.
@@ -219,15 +189,15 @@ class SparseConvTranspose(_SparseConvolution):
         strides: How many query cells one input cell spans along each axis.
         dilation_rate: The distance between the kernel's slots.
         activation: The activation function, which is applied last. By default there is none.
-        use_bias: Whether to add `bias` to the output.
+        use_bias: Whether to add `feature_bias` to the output.
         kernel_initializer: The initializer of `kernel`. The default is He's, for the number of
             slots that a scanned surface fills.
-        bias_initializer: The initializer of `bias`.
+        bias_initializer: The initializer of `feature_bias`.
         kernel_regularizer: The regularizer of `kernel`.
-        bias_regularizer: The regularizer of `bias`.
+        bias_regularizer: The regularizer of `feature_bias`.
         activity_regularizer: The regularizer of the output.
         kernel_constraint: The constraint on `kernel`.
-        bias_constraint: The constraint on `bias`.
+        bias_constraint: The constraint on `feature_bias`.
 
     Call arguments:
         inputs: The list `[features, cells]`, optionally with `query_cells` last.
