@@ -44,7 +44,9 @@ def _draw_voxel_neighbors(draw):
     packed, skip_padding, dims = draw.chance(0.4), draw.chance(0.5), draw.dims()
     batch, (n, m, clouds) = () if packed else draw.batch(), draw.sizes(3)
     size = draw.pick(1, 2, 3, 3, draw.size(least=1))
-    draw.afford(*batch, max(n, m), size ** min(dims, 32), dims)
+    slots = size ** min(dims, 32)
+    draw.afford(slots)  # even in an empty batch
+    draw.afford(*batch, max(n, m), slots, dims)
     inputs = {
         "cells": _drawn_cells(draw, (*batch, n, dims), skip_padding, distinct=True),
         "query_cells": _drawn_cells(draw, (*batch, m, dims), skip_padding, draw.chance(0.5)),

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tensorflow.python.eager import context
 
 import tf_flexops as fx
-from tests.cells import dense_convolution, distinct_cells
+from tests.cells import PADDING, dense_convolution, distinct_cells
 from tests.helpers import assert_close, assert_same, both_convolutions, normal
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -30,6 +30,20 @@ def test_equals_the_dense_convolution(rng, size, stride, dilation, transpose):
     kernel, bias = layer.get_weights()
     expected = dense_convolution(features, cells, queries, kernel, stride, dilation, transpose)
     assert_close(output, expected + bias, "float64")
+
+
+def test_the_features_of_padded_cells_have_no_effect(rng):
+    cells, features = distinct_cells(rng, 40)[None], normal(rng, (1, 40, 3))
+    cells[:, 30:], features[:, 30:] = PADDING, np.nan
+    layer = fx.layers.SparseConv(2)
+
+    def run(rows):
+        with tf.GradientTape() as tape:
+            output = layer([features[:, :rows], cells[:, :rows]])[:, :30]
+        return [output, *tape.gradient(output, layer.trainable_weights)]
+
+    for actual, expected in zip(run(40), run(30), strict=True):
+        assert_allclose(actual, expected, atol=1e-5, equal_nan=False)
 
 
 def u_net(points, features, row_splits=None):
@@ -101,6 +115,7 @@ def test_fits_saves_and_exports_on_ragged_batches(ragged, tmp_path):
     assert_allclose(served.serve(ragged), model(ragged), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_xla_trains_on_padded_batches(ragged):
     def trained(jit):
         model = batch_u_net()

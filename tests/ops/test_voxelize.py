@@ -39,6 +39,13 @@ def test_one_cloud_has_no_row_splits_and_may_be_empty(device):
         assert fx.voxelize(np.zeros(shape), 1).cells.shape == shape
 
 
+@pytest.mark.parametrize("shape", [(30, 2), (2, 15, 2)])
+def test_a_graph_that_does_not_know_the_rank(rng, shape):
+    inputs = {"points": tf.constant(normal(rng, shape))}
+    graph = traced(lambda points: fx.voxelize(points, 1)[:2], inputs, "nothing")
+    assert_same(graph(inputs), fx.voxelize(inputs["points"], 1)[:2])
+
+
 def test_a_dense_batch_is_padded(device, rng):
     points, features = normal(rng, (3, 40, 2)), normal(rng, (3, 40, 4))
     points[0, 30:] = points[1] = features[0, 30:] = np.nan

@@ -85,7 +85,7 @@ def voxelize(
     check_voxel_size(voxel_size)
     (points, features), row_splits = as_packed(row_splits, points=points, features=features)
     points = _as_points_or_cells(points)
-    if points.shape.rank not in ((2, 3) if row_splits is None else (2,)):
+    if points.shape.rank not in ((None, 2, 3) if row_splits is None else (None, 2)):
         shapes = "[N, D] or [B, N, D]" if row_splits is None else "[N, D] with row_splits"
         raise ValueError(f"points must have shape {shapes}, got {points.shape}")
     if features is not None:
@@ -94,14 +94,10 @@ def voxelize(
         features = one_for_each_row(demand, features, points, channels=True)
     cells = _cells_of(points, voxel_size)
     with shape_errors():
-        if points.shape.rank == 3:
-            return _padded_grid(cells, points, features)
-        splits = tf.pad(tf.shape(points, tf.int64)[:1], [[1, 0]])
-        inverse, splits = raw_ops.flexops_voxelize(
-            cells, 1, splits if row_splits is None else row_splits
-        )
-        grid = _merged(cells, points, features, inverse, count_voxels(splits))
-    return grid if row_splits is None else grid._replace(row_splits=splits)
+        if points.shape.rank == 2 or row_splits is not None:
+            return _packed_grid(cells, points, features, row_splits)
+        grid = _padded_grid(cells, points, features)
+    return grid if points.shape.rank == 3 else _unpadded_if_one_cloud(grid)
 
 
 def _as_points_or_cells(points: TensorLike) -> tf.Tensor:
@@ -142,19 +138,31 @@ def _merged(
     return VoxelGrid(cells, points, features, rows, None)
 
 
+def _packed_grid(
+    cells: tf.Tensor, points: tf.Tensor, features: tf.Tensor | None, row_splits: tf.Tensor | None
+) -> VoxelGrid:
+    one_cloud = tf.pad(tf.shape(points, tf.int64)[:1], [[1, 0]])
+    inverse, splits = raw_ops.flexops_voxelize(
+        cells, 1, one_cloud if row_splits is None else row_splits
+    )
+    grid = _merged(cells, points, features, inverse, count_voxels(splits))
+    return grid if row_splits is None else grid._replace(row_splits=splits)
+
+
 def _padded_grid(cells: tf.Tensor, points: tf.Tensor, features: tf.Tensor | None) -> VoxelGrid:
     """Gives each cloud as many rows as it had, so that no shape depends on the data."""
     shape = tf.shape(points, tf.int64)
-    starts, count = tf.range(shape[0] + 1) * shape[1], shape[0] * shape[1]
+    clouds, size = tf.reduce_prod(shape[:-2]), shape[-2]
+    starts, count = tf.range(clouds + 1) * size, clouds * size
 
     def packed(values: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(values, [count, tf.shape(values, tf.int64)[2]])
+        return tf.reshape(values, [count, tf.shape(values, tf.int64)[-1]])
 
     def like(original: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
         return tf.ensure_shape(tf.reshape(values, tf.shape(original)), original.shape)
 
     voxels, splits = raw_ops.flexops_voxelize(packed(cells), 1, starts)
-    voxels = tf.ensure_shape(tf.reshape(voxels, shape[:2]), points.shape[:2])
+    voxels = tf.reshape(voxels, [clouds, size])
     inverse = tf.where(voxels < 0, -1, voxels - tf.cast(splits[:-1, None], tf.int32))
     rows = tf.where(voxels < 0, -1, inverse + tf.cast(starts[:-1, None], tf.int32))
     grid = _merged(
@@ -164,5 +172,14 @@ def _padded_grid(cells: tf.Tensor, points: tf.Tensor, features: tf.Tensor | None
         tf.reshape(rows, [count]),
         count,
     )
+    inverse = tf.ensure_shape(tf.reshape(inverse, shape[:-1]), points.shape[:-1])
     means = None if features is None else like(features, grid.features)
     return VoxelGrid(like(points, grid.cells), like(points, grid.points), means, inverse, None)
+
+
+def _unpadded_if_one_cloud(grid: VoxelGrid) -> VoxelGrid:
+    """For a graph that does not know the rank, and so took its points for a dense batch."""
+    filled = tf.maximum(tf.reduce_max(grid.inverse), -1) + 1
+    rows = tf.where(tf.rank(grid.inverse) == 1, filled, tf.shape(grid.inverse)[-1])
+    cells, points, features = (None if part is None else part[..., :rows, :] for part in grid[:3])
+    return VoxelGrid(cells, points, features, grid.inverse, None)
