@@ -1,6 +1,7 @@
 """The search of a 3×3×3 sparse convolution, beside our search for the 16 nearest neighbours."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +12,7 @@ from benchmarks.block_inputs import K
 from benchmarks.tables import Table
 
 # Each scan, and a voxel size that leaves over 100,000 voxels.
-SCANS = {
+SCANS: dict[str, tuple[Callable[[], np.ndarray], float]] = {
     "airborne": (lambda: clouds.airborne(400_000), 0.5),
     "lone-star": (clouds.lone_star, 0.1),
 }
