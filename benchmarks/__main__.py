@@ -14,6 +14,7 @@ import tensorflow as tf
 import tf_flexops as fx
 from benchmarks import (
     blocks,
+    blocks_voxels,
     contests,
     geometry,
     models,
@@ -41,6 +42,7 @@ def families(checkouts: Sequence[Path]) -> dict[str, list[Table]]:
         "blocks": [blocks.TABLE, blocks.LIBRARIES],
         "ragged": [pairs.RAGGED],
         "geometry": [contests.table(geometry.CASES)],
+        "cells": [blocks_voxels.TABLE],
         "hardware": [pairs.HARDWARE],
         "awkward": [pairs.AWKWARD],
         "growth": [scaling.GROWTH],

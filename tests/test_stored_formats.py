@@ -22,7 +22,12 @@ CONV_CONFIG = (
     "filters activation use_bias normalize offset_scale kernel_initializer bias_initializer "
     "kernel_regularizer bias_regularizer activity_regularizer kernel_constraint bias_constraint"
 )
+SPARSE_CONFIG = CONV_CONFIG.replace("normalize offset_scale", "kernel_size strides dilation_rate")
 CONFIGS = {
+    "SparseConv": SPARSE_CONFIG,
+    "SparseConvTranspose": SPARSE_CONFIG,
+    "VoxelNeighbors": "kernel_size strides dilation_rate transpose",
+    "Voxelize": "voxel_size",
     "KNN": "k radius return_distances",
     "FlexConv": CONV_CONFIG,
     "FlexConvTranspose": CONV_CONFIG,
@@ -103,7 +108,10 @@ def test_weights(name):
     layer = case.make()
     apply(layer, case.inputs())
     expected = []
-    if filters := case.config.get("filters"):
+    if name.startswith("SparseConv"):
+        expected = [("kernel", (layer.kernel_size**3, 5, layer.filters))]
+        expected += [("feature_bias", (layer.filters,))] * layer.use_bias
+    elif filters := case.config.get("filters"):
         expected = [("position_theta", (3, 5, filters)), ("position_bias", (5, filters))]
         expected += [("feature_bias", (filters,))] * case.config.get("use_bias", True)
     assert [(weight.name, weight.shape) for weight in layer.weights] == expected

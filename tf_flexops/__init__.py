@@ -36,12 +36,15 @@ from tf_flexops.ops.resize import resize
 from tf_flexops.ops.sampling import farthest_point_sample, inverse_density_sample
 from tf_flexops.ops.search import Neighbors, knn
 from tf_flexops.ops.sparse import sparse_conv
+from tf_flexops.ops.voxel_neighbors import voxel_neighbors
+from tf_flexops.ops.voxelize import VoxelGrid, voxelize
 from tf_flexops.ops.voxels import Voxels, voxel_downsample
 
 _idle_gpu.warn_of_missing_kernels()
 
 __all__ = [
     "Neighbors",
+    "VoxelGrid",
     "Voxels",
     "built_with_cuda",
     "chamfer_distance",
@@ -73,4 +76,6 @@ __all__ = [
     "simd_level",
     "sparse_conv",
     "voxel_downsample",
+    "voxel_neighbors",
+    "voxelize",
 ]

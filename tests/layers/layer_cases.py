@@ -10,6 +10,7 @@ import tensorflow as tf
 import tf_flexops as fx
 from tests import references
 from tests.helpers import normal, random_lists
+from tests.layers.sparse_cases import SPARSE_CASES, cell_tensors
 
 
 @dataclass
@@ -57,6 +58,7 @@ def apply(layer, inputs):
 
 
 _ORDER = ("features", "coarse", "positions", "neighbors", "strided", "queries", "maps", "values")
+_ORDER += ("cells", "query_cells")
 
 
 def tensors(batch, n, position_type):
@@ -77,7 +79,7 @@ def tensors(batch, n, position_type):
         "query_row_splits": np.int64([0, 2, 3, m]),
         "maps": (origin + rng.normal(size=(2, n, 4, 3))).astype(position_type),
         "values": normal(rng, (*batch, n, 5)),  # features, for a layer that takes them last
-    }
+    } | cell_tensors(batch, n)
 
 
 def _convolve(layer, positions, features=None, coarse=None, queries=None, **lists):
@@ -297,6 +299,7 @@ LAYER_CASES = {
         lambda _, maps: tf.transpose(maps, [1, 2, 3, 0]),
     ),
 }
+LAYER_CASES |= {name: LayerCase(*row) for name, row in SPARSE_CASES.items()}
 # Their outputs are ragged, so test_ragged.py tries them.
 RAGGED_CASES = {
     "RadiusSearch": LayerCase(
@@ -317,4 +320,4 @@ RAGGED_CASES = {
     ),
 }
 # The shapes of their results depend on the data.
-WITHOUT_XLA = ("Downsample-packed", "VoxelDownsample")
+WITHOUT_XLA = ("Downsample-packed", "VoxelDownsample", "Voxelize")

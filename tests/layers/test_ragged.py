@@ -29,6 +29,8 @@ SPELT_RAGGED = [
     "Downsample-packed",
     "VoxelDownsample",
     "KNNInterpolate-packed",
+    "SparseConvTranspose",
+    "Voxelize",
 ]
 
 
@@ -40,7 +42,9 @@ def both_spellings(case):
     def ragged(name):
         if name in ("neighbors", "strided"):
             return tf.ragged.boolean_mask(every[name], every[name] >= 0)
-        splits = "query_row_splits" if name in ("queries", "coarse") else "row_splits"
+        splits = (
+            "query_row_splits" if name in ("queries", "coarse", "query_cells") else "row_splits"
+        )
         return tf.RaggedTensor.from_row_splits(every[name], every[splits])
 
     return packed, {name: ragged(name) for name in packed if not name.endswith("splits")}

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tf_flexops as fx
+from tests.cells import distinct_cells
 from tests.helpers import assert_same, normal, random_lists
 from tests.xla_helpers import jit, xla_device  # noqa: F401
 
@@ -17,6 +18,7 @@ POINTS, FEATURES, QUERIES = (normal(RNG, shape) for shape in [(24, 3), (24, 2), 
 MASK = RNG.random(24) < 0.7
 WEIGHTS = {"theta": normal(RNG, (3, 2, 4)), "bias": normal(RNG, (2, 4))}
 LISTS = random_lists(RNG, (12, 5), 24)
+CELLS = distinct_cells(np.random.default_rng(0), 24)
 
 # For each function: its other arguments, and for each set of points the name of their splits
 # and the arguments that have a row for each of them.
@@ -30,6 +32,11 @@ CALLS = {
     "voxel_downsample": (
         {"voxel_size": 1.5},
         {"row_splits": {"points": POINTS, "features": FEATURES}},
+    ),
+    "voxelize": ({"voxel_size": 1.5}, {"row_splits": {"points": POINTS, "features": FEATURES}}),
+    "voxel_neighbors": (
+        {},
+        {"row_splits": {"cells": CELLS}, "query_row_splits": {"query_cells": CELLS[::2]}},
     ),
     "knn_interpolate": (
         {},

@@ -1,5 +1,6 @@
 """Keras 3 layers over the ops. Each takes its tensors as one list."""
 
+from tf_flexops.layers.cells import Voxelize, VoxelNeighbors
 from tf_flexops.layers.convolution import FlexConv, FlexConvTranspose
 from tf_flexops.layers.grouping import Group
 from tf_flexops.layers.kernel_points import KPConv
@@ -9,6 +10,7 @@ from tf_flexops.layers.pooling import FlexPool, GlobalPool
 from tf_flexops.layers.resize import Resize
 from tf_flexops.layers.sampling import Downsample, KNNInterpolate, VoxelDownsample
 from tf_flexops.layers.search import KNN, RadiusSearch
+from tf_flexops.layers.sparse import SparseConv, SparseConvTranspose
 from tf_flexops.layers.tensors import Cumsum, FilterDecode, FilterEncode, OneHot
 
 __all__ = [
@@ -29,6 +31,10 @@ __all__ = [
     "RadiusSearch",
     "RelativePositions",
     "Resize",
+    "SparseConv",
+    "SparseConvTranspose",
     "Unpack",
     "VoxelDownsample",
+    "VoxelNeighbors",
+    "Voxelize",
 ]
