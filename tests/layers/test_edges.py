@@ -261,7 +261,7 @@ def test_empty_inputs(device, kind, activation, batch, n, k):
     [
         (EdgeConv, "relu", {"channels": 17, "batch": (2,)}),
         (SetAbstraction, "relu", {"ragged": True}),
-        (SetAbstraction, "gelu", {"ragged": True}),
+        pytest.param(SetAbstraction, "gelu", {"ragged": True}, marks=pytest.mark.slow),
     ],
 )
 def test_graphs_and_xla(rng, kind, activation, options):
@@ -307,6 +307,7 @@ def test_bits_do_not_depend_on_the_threads():
     assert len({run_python("-c", _DIGEST, threads) for threads in (1, 2, 5)}) == 1
 
 
+@pytest.mark.slow
 def test_fit_save_and_export_on_ragged_clouds(rng, tmp_path):
     points = keras.Input((None, 3), ragged=True)
     x = SetAbstraction([8, 8], offset_scale=3)([points, fx.layers.RadiusSearch(0.4)(points)])

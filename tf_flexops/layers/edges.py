@@ -8,9 +8,8 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import Shape, serializable
+from tf_flexops.layers._filters import FilterLayer
 from tf_flexops.layers._fusing import fused_name
-from tf_flexops.layers._ragged import NeedsChannels
-from tf_flexops.layers.convolution import _KERAS_ARGUMENTS
 from tf_flexops.ops._clouds import as_positions, is_real
 from tf_flexops.ops._edge_mlp import MAX_LAYERS, EdgeNetwork, composed_edge_max, fused_edge_max
 from tf_flexops.ops._fused import DenseLayers, fused_dense
@@ -75,7 +74,7 @@ def _as_lists(neighbors: Any, positions: tf.Tensor, name: str, queries: tf.Tenso
     return Lists(lists.indices, tf.concat([starts, lists.splits[-1:]], 0))
 
 
-class _EdgeMaximum(NeedsChannels):
+class _EdgeMaximum(FilterLayer):
     def __init__(
         self,
         filters: int | Sequence[int],
@@ -91,27 +90,31 @@ class _EdgeMaximum(NeedsChannels):
         bias_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(activity_regularizer=activity_regularizer, **kwargs)
-        widths = filters if isinstance(filters, list | tuple) else [filters]
+        given = filters if isinstance(filters, list | tuple) else [filters]
+        widths = tuple(check_positive_int("filters", width) for width in given)
         if not widths:
             raise ValueError("filters must hold at least one width, got none")
-        self.filters = [check_positive_int("filters", width) for width in widths]
-        self.activation = keras.activations.get(activation)
-        self.use_bias = check_flag("use_bias", use_bias)
+        super().__init__(
+            widths[-1],
+            activation,
+            check_flag("use_bias", use_bias),
+            kernel_initializer,
+            bias_initializer,
+            kernel_regularizer,
+            bias_regularizer,
+            activity_regularizer,
+            kernel_constraint,
+            bias_constraint,
+            **kwargs,
+        )
+        self.widths = widths
         self.offset_scale = check_number("offset_scale", offset_scale)
         if not math.isfinite(self.offset_scale):
             raise ValueError(f"offset_scale must be finite, got {offset_scale}")
-        self.kernel_initializer = keras.initializers.get(kernel_initializer)
-        self.bias_initializer = keras.initializers.get(bias_initializer)
-        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
-        self.bias_regularizer = keras.regularizers.get(bias_regularizer)
-        self.kernel_constraint = keras.constraints.get(kernel_constraint)
-        self.bias_constraint = keras.constraints.get(bias_constraint)
-        self._was_not_built = False
 
     def _add_layers(self, inputs: int) -> None:
         self.kernels, self.biases = [], []
-        for i, width in enumerate(self.filters):
+        for i, width in enumerate(self.widths):
             self.kernels.append(self._add("kernel", i, (inputs, width)))
             if self.use_bias:
                 self.biases.append(self._add("bias", i, (width,)))
@@ -131,24 +134,12 @@ class _EdgeMaximum(NeedsChannels):
             autocast=False,
         )
 
-    def load_own_variables(self, store: Any) -> None:
-        # Keras visits the layer again under a name that the file lacks, and would then forget
-        # the failure and return a model with fresh weights.
-        self._was_not_built |= not self.built and bool(store.keys())
-        if self._was_not_built and not self.built:
-            raise ValueError(
-                f"{self.name} has saved weights, but was not built. Keras builds a subclassed "
-                "model on dense float32 inputs. If yours needs ragged inputs or row splits, give "
-                "it a `build` method that calls it on a small batch"
-            )
-        super().load_own_variables(store)
-
     def _wide(self, values: Any) -> tf.Tensor:
         """Casts to the type of the first layer's sums."""
         return tf.cast(values, tf.float64 if self.compute_dtype == "float64" else tf.float32)
 
     def _mlp(self) -> list[tuple[tf.Tensor, tf.Tensor]]:
-        biases = self.biases or [tf.zeros([width]) for width in self.filters]
+        biases = self.biases or [tf.zeros([width]) for width in self.widths]
         return [(self._wide(k), self._wide(b)) for k, b in zip(self.kernels, biases, strict=True)]
 
     def _without_padding(self, features: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
@@ -156,7 +147,7 @@ class _EdgeMaximum(NeedsChannels):
         return group(self._wide(features), own_lists(real)[..., 0])
 
     def _maximum(self, network: EdgeNetwork) -> tf.Tensor:
-        depth = len(self.filters)
+        depth = len(self.widths)
         name = "leaky_relu" if self.activation in _LEAKY else fused_name(self.activation)
         if depth == 1:
             can_fuse = name is not None or self.activation in _RISING
@@ -170,11 +161,8 @@ class _EdgeMaximum(NeedsChannels):
         return tf.cast(maxima, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        config = super().get_config() | {"filters": list(self.filters)}
-        config |= {"use_bias": self.use_bias, "offset_scale": self.offset_scale}
-        for name, module in _KERAS_ARGUMENTS.items():
-            config[name] = module.serialize(getattr(self, name))
-        return config
+        own = {"filters": list(self.widths), "offset_scale": self.offset_scale}
+        return super().get_config() | own
 
 
 @serializable
@@ -299,9 +287,11 @@ class EdgeConv(_EdgeMaximum):
             EdgeNetwork(points, points, lists, mask, mask, source_terms, row_terms, layers)
         )
 
-    def compute_output_shape(self, input_shape: Any) -> Shape:
-        features, positions, neighbors = self._unpack(input_shape)
-        return (*(neighbors or min(features, positions, key=len))[:-1], self.filters[-1])
+    def compute_output_shape(
+        self, inputs_shape: Any, row_splits_shape: Shape | None = None
+    ) -> Shape:
+        features, positions, neighbors = self._unpack(inputs_shape)
+        return (*(neighbors or min(features, positions, key=len))[:-1], self.filters)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"k": self.k}
@@ -410,7 +400,7 @@ class SetAbstraction(_EdgeMaximum):
 
     def compute_output_shape(self, input_shape: Any) -> Shape:
         _, _, neighbors, _ = self._unpack(input_shape)
-        return (*neighbors[:-1], self.filters[-1])
+        return (*neighbors[:-1], self.filters)
 
 
 def _is_integer(value: Any) -> bool:
