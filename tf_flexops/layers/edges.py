@@ -11,8 +11,14 @@ from tf_flexops.layers._base import Shape, serializable
 from tf_flexops.layers._filters import FilterLayer
 from tf_flexops.layers._fusing import fused_name
 from tf_flexops.ops._clouds import as_positions, is_real
-from tf_flexops.ops._edge_mlp import MAX_LAYERS, EdgeNetwork, composed_edge_max, fused_edge_max
-from tf_flexops.ops._fused import DenseLayers, fused_dense
+from tf_flexops.ops._edge_mlp import (
+    MAX_LAYERS,
+    EdgeNetwork,
+    composed_edge_max,
+    fused_edge_max,
+    has_only_cpus,
+    pointwise,
+)
 from tf_flexops.ops._gradients import widened
 from tf_flexops.ops._lists import Lists, as_lists, own_lists
 from tf_flexops.ops._options import check_flag, check_number, check_positive_int
@@ -30,17 +36,6 @@ _RISING = [
 _LEAKY = (keras.activations.leaky_relu, tf.nn.leaky_relu)  # both with the slope 0.2
 # Up to this many channels may well be coordinates, so EdgeConv subtracts them on each edge.
 _MAX_SUBTRACTED = 16
-
-
-def _has_only_cpus() -> bool:
-    """On a GPU, TensorFlow's matrix products are the tuned ones."""
-    return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
-
-
-def _pointwise(values: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-    if matrix.dtype == tf.float32 and _has_only_cpus():
-        return fused_dense(DenseLayers([(values, matrix)], tf.zeros(matrix.shape[1:])))
-    return tf.matmul(values, matrix)
 
 
 def _check_channels(name: str, shape: Any, expected: int | None = None) -> int:
@@ -152,7 +147,7 @@ class _EdgeMaximum(FilterLayer):
         if depth == 1:
             can_fuse = name is not None or self.activation in _RISING
         else:
-            can_fuse = name is not None and depth <= MAX_LAYERS and _has_only_cpus()
+            can_fuse = name is not None and depth <= MAX_LAYERS and has_only_cpus()
         if not can_fuse or self.compute_dtype == "float64":
             return composed_edge_max(network, self.activation, self.compute_dtype)
         maxima, winners = fused_edge_max(network, name or "linear")
@@ -277,10 +272,10 @@ class EdgeConv(_EdgeMaximum):
         difference *= self.offset_scale
         values = self._without_padding(features, real)
         if self._channels <= _MAX_SUBTRACTED:
-            points, source_terms, row_terms = features, None, _pointwise(values, own)
+            points, source_terms, row_terms = features, None, pointwise(values, own)
         else:
-            source_terms = _pointwise(values, difference)
-            row_terms = _pointwise(values, own - difference)
+            source_terms = pointwise(values, difference)
+            row_terms = pointwise(values, own - difference)
             points, difference = tf.zeros_like(real, tf.float32)[..., :0], tf.zeros_like(own)[:0]
         mask, layers = real[..., 0], [(difference, bias), *later]
         return self._maximum(
@@ -390,7 +385,7 @@ class SetAbstraction(_EdgeMaximum):
         source_terms = None
         if features is not None:
             values = self._without_padding(_as_features(features, positions, self._channels), real)
-            source_terms = _pointwise(values, kernel[self._dims :])
+            source_terms = pointwise(values, kernel[self._dims :])
         # Scaling the kernel scales the offsets without rounding any position.
         layers = [(kernel[: self._dims] * self.offset_scale, bias), *later]
         masks = real[..., 0], is_real(queries)[..., 0]

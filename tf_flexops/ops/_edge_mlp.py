@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
+from tf_flexops.ops._fused import DenseLayers, fused_dense
 from tf_flexops.ops._gradients import Gradients, Op, gradient_of
 from tf_flexops.ops._lists import Lists, flagged_lists_of
 from tf_flexops.ops._ragged import row_ids
-from tf_flexops.ops._shapes import shape_errors
+from tf_flexops.ops._shapes import shape_errors, shape_of
 from tf_flexops.ops.grouping import group
 from tf_flexops.ops.pooling import global_pool
 
@@ -43,6 +44,18 @@ class EdgeNetwork(NamedTuple):
     source_terms: tf.Tensor | None
     row_terms: tf.Tensor | None
     layers: Sequence[tuple[tf.Tensor, tf.Tensor]]  # each a matrix and a bias
+
+
+def has_only_cpus() -> bool:
+    """On a GPU, TensorFlow's matrix products are the tuned ones."""
+    return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
+
+
+def pointwise(values: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    """Multiplies each point's values. On a CPU, `tf.matmul` rounds by the number of threads."""
+    if matrix.dtype == tf.float32 and has_only_cpus():
+        return fused_dense(DenseLayers([(values, matrix)], tf.zeros(shape_of(matrix)[1:])))
+    return tf.matmul(values, matrix)
 
 
 def fused_edge_max(network: EdgeNetwork, activation: str) -> tuple[tf.Tensor, tf.Tensor]:
@@ -134,11 +147,11 @@ def _edge_mlp_gradient(op: Op) -> Gradients:
     grads = {name: getattr(found, f"{name}_grad") for name in ("weights", *terms)}
     # An end of an edge moves the first sums as its term does, but through the first matrix.
     for name in ends:
-        matrix = _layers_of(op, op.inputs.weights)[0][0]
+        matrix = tf.transpose(_layers_of(op, op.inputs.weights)[0][0])
         if name == "points":
-            grad = tf.matmul(found.source_terms_grad, matrix, transpose_b=True)
+            grad = pointwise(found.source_terms_grad, matrix)
         else:
-            grad = -tf.matmul(found.row_terms_grad, matrix, transpose_b=True)
+            grad = pointwise(found.row_terms_grad, -matrix)
         grads[name] = tf.cast(grad, op.inputs.points.dtype)
     return grads
 
