@@ -35,6 +35,8 @@ CONFIGS = {
         "offset_scale", "radius num_kernel_points extent learn_kernel_points"
     ),
     "RelativePositions": "",
+    "EdgeConv": f"{CONV_CONFIG.replace('normalize', '')} k",
+    "SetAbstraction": CONV_CONFIG.replace("normalize", ""),
     "FlexPool": "reduction",
     "Group": "fill_value",
     "GlobalPool": "reduction",
@@ -52,6 +54,11 @@ CONFIGS = {
     "OneHot": "depth on_value off_value axis",
     "FilterEncode": "layout",
     "FilterDecode": "layout",
+}
+EDGE_WEIGHTS = {
+    "EdgeConv": {"kernel_0": (10, 4), "bias_0": (4,)},
+    "EdgeConv-search": {"kernel_0": (10, 4), "kernel_1": (4, 3)},
+    "SetAbstraction": {"kernel_0": (8, 6), "bias_0": (6,), "kernel_1": (6, 4), "bias_1": (4,)},
 }
 CONV_CONFIG_OF_2018 = (
     "filters activation kernel_initializer position_bias_initializer features_bias_initializer "
@@ -111,6 +118,8 @@ def test_weights(name):
     if name.startswith("SparseConv"):
         expected = [("kernel", (layer.kernel_size**3, 5, layer.filters))]
         expected += [("feature_bias", (layer.filters,))] * layer.use_bias
+    if name in EDGE_WEIGHTS:
+        expected = list(EDGE_WEIGHTS[name].items())
     elif filters := case.config.get("filters"):
         expected = [("position_theta", (3, 5, filters)), ("position_bias", (5, filters))]
         expected += [("feature_bias", (filters,))] * case.config.get("use_bias", True)

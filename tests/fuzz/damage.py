@@ -83,6 +83,8 @@ def bad_attribute(draw, inputs, attributes):
             attributes[name] = not value
         elif isinstance(value, int):
             attributes[name] = draw.pick(*EXTREME_INTEGERS, -5, 5)
+        elif isinstance(value, list):
+            attributes[name] = draw.pick([], value * 9, [*value[1:], draw.pick(*EXTREME_INTEGERS)])
         else:
             attributes[name] = draw.pick(
                 "", value[1:], value * 2, value[1:2] + value[1:], "\0\0\0\0"

@@ -109,6 +109,12 @@ def _kernel_points(layer, features, positions, queries=None, **lists):
     return layer.activation(sum((tf.cast(x, sums.dtype) for x in bias), sums))
 
 
+def _edge_maximum(layer, features, positions, row_splits=None, **more):
+    """test_edges.py has the formula. Here, each way of running must give an eager call's bits."""
+    splits = {} if row_splits is None else {"row_splits": row_splits}
+    return layer.call([features, positions, *more.values()], **splits)
+
+
 def _global_pool(layer, features, positions, row_splits=None):
     features, mask = tf.cast(features, layer.compute_dtype), references.is_real(positions)
     return fx.global_pool(features, layer.reduction, mask=mask, row_splits=row_splits)
@@ -209,6 +215,22 @@ LAYER_CASES = {
     ),
     "FlexConvTranspose-strided": LayerCase(
         fx.layers.FlexConvTranspose, _FULL, "coarse positions strided queries", _convolve
+    ),
+    "EdgeConv": LayerCase(
+        fx.layers.EdgeConv, {"filters": 4}, "features positions neighbors", _edge_maximum
+    ),
+    "EdgeConv-search": LayerCase(
+        fx.layers.EdgeConv,
+        {"filters": [4, 3], "activation": "leaky_relu", "use_bias": False, "k": 3},
+        "features positions row_splits",
+        _edge_maximum,
+        batch=(),
+    ),
+    "SetAbstraction": LayerCase(
+        fx.layers.SetAbstraction,
+        {key: _FULL[key] for key in _FULL if key != "normalize"} | {"filters": [6, 4]},
+        "features positions strided queries",
+        _edge_maximum,
     ),
     "FlexPool": LayerCase(
         fx.layers.FlexPool,

@@ -2,6 +2,7 @@
 
 from tf_flexops.layers.cells import Voxelize, VoxelNeighbors
 from tf_flexops.layers.convolution import FlexConv, FlexConvTranspose
+from tf_flexops.layers.edges import EdgeConv, SetAbstraction
 from tf_flexops.layers.grouping import Group
 from tf_flexops.layers.kernel_points import KPConv
 from tf_flexops.layers.offsets import RelativePositions
@@ -17,6 +18,7 @@ __all__ = [
     "KNN",
     "Cumsum",
     "Downsample",
+    "EdgeConv",
     "FilterDecode",
     "FilterEncode",
     "FlexConv",
@@ -33,6 +35,7 @@ __all__ = [
     "Resize",
     "SparseConv",
     "SparseConvTranspose",
+    "SetAbstraction",
     "Unpack",
     "VoxelDownsample",
     "VoxelNeighbors",
