@@ -261,7 +261,7 @@ def test_bad_arguments():
         attend(one[0], [[0]])
     with pytest.raises(ValueError, match="values must have no batch axis"):
         attend(one[None], ragged)
-    with pytest.raises(ValueError, match="neighbors must have shape .* M = 1 as in queries"):
+    with pytest.raises(ValueError, match=r"neighbors must have shape .* M = 1 as in queries"):
         attend(one, ragged)
     with pytest.raises(TypeError, match="logits must be a RaggedTensor like neighbors"):
         fx.softmax_pool(one[0], ragged, tf.ones((2, 2, 1)))

@@ -302,7 +302,7 @@ class PointTransformer(_Attention):
     sums are arranged so that no array holds `filters` values for each edge.
 
     This is the attention alone. The paper's block puts a dense layer before and after it, and adds
-    the block's input. The normalisation that the authors' code has within the attention is left out.
+    the block's input. The batch normalisation in the authors' code is left out.
 
     Points whose positions are not finite are padding, and are never attended to. Their rows, and
     rows without neighbours, are 0 before the activation.

@@ -30,7 +30,7 @@ def shape_ending(tensor: tf.Tensor, axes: int, *sizes: int | tf.Tensor) -> tf.Te
 
 
 def grouped_dots(values: tf.Tensor, lists: Lists, rows: tf.Tensor) -> tf.Tensor:
-    """For each edge and group, the dot product of its point's values and its row `[..., M, G, C]`."""
+    """For each edge and group, the dot product of its point and its row of `[..., M, G, C]`."""
     return raw_ops.flexops_grouped_dots(values, **lists.flagged_inputs(), rows=rows)
 
 

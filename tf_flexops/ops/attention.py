@@ -78,7 +78,7 @@ def neighbor_attention(
     points = points_of(values)
     lists = as_lists("neighbors", neighbors, "values", points)
     shapes = {"queries": (queries, "M H C"), "keys": (keys, "N H C"), "values": (values, "N H V")}
-    _check_shapes(lists, shapes, {"bias": (bias, "H") for bias in biases})
+    _check_shapes(lists, shapes, {"bias": (biases[0], "H")} if biases else {})
     values = _checked("values must have a row for each of keys", values, keys, _LEADING)
     with shape_errors():
         logits = _scaled(grouped_dots(keys, lists, widened(queries)), scale, keys)
@@ -135,7 +135,7 @@ def softmax_pool(
     )
     _check_rank("values", values, "N, C")
     lists = as_lists("neighbors", neighbors, "values", values)
-    shapes = {"logits": (logits, "G")} | {"edge_values": (extra, "C") for extra in extras}
+    shapes = {"logits": (logits, "G")} | ({"edge_values": (extras[0], "C")} if extras else {})
     _check_shapes(lists, {"values": (values, "N C")}, shapes)
     channels, groups = _last_size(values), _last_size(logits)
     grouped = _in_groups(values, groups)

@@ -214,14 +214,21 @@ class GroupedSums {
     });
   }
 
+  // Slots count from the start of a cloud, and edges from the start of the batch.
+  const A* CloudWeights(int64_t cloud) const {
+    return weights_ + (kTransposed ? cloud * lists_.sources * groups_ : 0);
+  }
+
   template <Spread kSpread>
   HWY_NOINLINE void SumRows(int64_t cloud, int64_t begin, int64_t end) const {
     Lists named = lists_;
     named.indices = rows_, named.sources = input_rows_;
     const RowPrefetcher<In> prefetch(named, cloud, inputs_ + cloud * input_rows_ * channels_,
                                      channels_);
+    const RowPrefetcher<A> prefetch_weights(lists_, cloud, CloudWeights(cloud), groups_);
     for (int64_t row = begin; row < end; ++row) {
       prefetch.Ahead(lists_.Begin(cloud, row), lists_.End(cloud, row));
+      if (kTransposed) prefetch_weights.Ahead(lists_.Begin(cloud, row), lists_.End(cloud, row));
       int64_t c = 0;
       for (; c + 8 * kWide <= channels_; c += 8 * kWide) SumBlock<kSpread, 8>(cloud, row, c);
       for (; c + 4 * kWide <= channels_; c += 4 * kWide) SumBlock<kSpread, 4>(cloud, row, c);
@@ -235,7 +242,7 @@ class GroupedSums {
     const Tag<A> d;
     const In* const inputs = inputs_ + cloud * input_rows_ * channels_ + channel;
     const In* const inputs_end = inputs_ + lists_.batch * input_rows_ * channels_;
-    const A* const weights = weights_ + (kTransposed ? cloud * lists_.sources * groups_ : 0);
+    const A* const weights = CloudWeights(cloud);
     const A* const weights_end = weights_ + edges_.size * groups_;
     const int64_t* const first_groups = first_groups_ + channel / kWide;
     Vec<A> sums[kVectors];
