@@ -111,15 +111,16 @@ def _lists_and_edges(rng, n, dtype, batch, ragged, **widths):
 
 
 def _attention(rng, n, dtype, batch=(), ragged=False, extras=False):
-    shapes = {"queries": (n - 2, 2, 2), "keys": (n, 2, 2), "values": (n, 2, 1)}
+    heads, width = (2, 1) if extras else (1, 2)
+    shapes = {"rows": (n - 2, heads, width), "keys": (n, heads, width), "values": (n, heads, 1)}
     inputs = {key: normal(rng, (*batch, *shape), dtype) for key, shape in shapes.items()}
     inputs |= _lists_and_edges(rng, n, dtype, batch, ragged, **({"bias": 2} if extras else {}))
     return inputs | ({"scale": normal(rng, (), dtype)} if extras else {})
 
 
 def _pool(rng, n, dtype, batch=(), ragged=False, extras=False):
-    widths = {"logits": 2} | ({"edge_values": 4} if extras else {})
-    values = normal(rng, (*batch, n, 4), dtype)
+    widths = {"logits": 1, "edge_values": 2} if extras else {"logits": 2}
+    values = normal(rng, (*batch, n, 2), dtype)
     return {"values": values} | _lists_and_edges(rng, n, dtype, batch, ragged, **widths)
 
 
@@ -128,6 +129,8 @@ _POINTS, _RAGGED_POINTS = "points:1 points:2", "points:0 points:1"
 DESCRIPTIONS = [
     Function(
         "neighbor_attention",
+        # The shared tests would take an input named `queries` for positions.
+        call=lambda function, rows, **arguments: function(rows, **arguments),
         cases={
             "neighbor_attention": Case(partial(_attention, batch=(2,)), native=True),
             "neighbor_attention-ragged-bias-scale": Case(
@@ -138,8 +141,8 @@ DESCRIPTIONS = [
     Function(
         "softmax_pool",
         cases={
-            "softmax_pool-edge-values": Case(partial(_pool, batch=(2,), extras=True)),
-            "softmax_pool-ragged": Case(partial(_pool, ragged=True, extras=True)),
+            "softmax_pool": Case(partial(_pool, batch=(2,))),
+            "softmax_pool-ragged-edge-values": Case(partial(_pool, ragged=True, extras=True)),
         },
     ),
     _step(
@@ -161,28 +164,28 @@ DESCRIPTIONS = [
     ),
     _step(
         "ListSoftmax",
-        "points:float logits:T",
+        "points:float32 logits:T",
         "weights:T",
         f"{_POINTS} logits:3",
         f"{_RAGGED_POINTS} neighbor_splits:0 logits:1",
     ),
     _step(
         "ListSoftmaxGrad",
-        "points:float weights:T weights_grad:T",
+        "points:float32 weights:T weights_grad:T",
         "logits_grad:T",
         _POINTS,
         f"{_RAGGED_POINTS} neighbor_splits:0",
     ),
     _step(
         "ListOuter",
-        "points:float left:T right:T",
+        "points:float32 left:T right:T",
         "matrices:T",
         f"{_POINTS} left:3 right:3",
         f"{_RAGGED_POINTS} neighbor_splits:0 left:1 right:1",
     ),
     _step(
         "ListProduct",
-        "points:float left:T matrices:T",
+        "points:float32 left:T matrices:T",
         "right:T",
         f"{_POINTS} matrices:3",
         f"{_RAGGED_POINTS} matrices:2",

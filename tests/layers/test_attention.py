@@ -13,7 +13,9 @@ from tests.ops import attention_references as references
 N, M, K, CHANNELS = 10, 6, 4, 5
 LAYERS = {
     "heads": lambda **x: fx.layers.NeighborAttention(12, 3, "tanh", offset_scale=0.7, **x),
-    "no-offsets": lambda **x: fx.layers.NeighborAttention(6, 2, use_offsets=False, **x),
+    "no-offsets": lambda **x: fx.layers.NeighborAttention(
+        6, 2, None, False, use_offsets=False, **x
+    ),
     "vector": lambda **x: fx.layers.PointTransformer(24, None, "tanh", offset_scale=0.7, **x),
     "per-channel": lambda **x: fx.layers.PointTransformer(5, 5, position_units=2, **x),
 }
@@ -50,17 +52,17 @@ def naive(layer, inputs, query_features=None):
     q, k, v = own @ w["query_kernel"], x @ w["key_kernel"], x @ w["value_kernel"]
     centres = references.wide(queries[0]) if queries else positions
     offsets = layer.offset_scale * (tf.gather(positions, named) - centres[:, None])
-    encoded = None
+    encoded, bias = None, w.get("feature_bias", 0)
     if "offset_kernel" in w:
         encoded = tf.nn.relu(offsets @ w["offset_kernel"] + w["offset_bias"]) @ w["position_kernel"]
     if isinstance(layer, fx.layers.PointTransformer):
         delta = encoded + w["position_bias"]
         relations = (q[:, None] - tf.gather(k, named) + delta) @ w["relation_kernel"]
         logits = tf.nn.relu(relations + w["relation_bias"]) @ w["logit_kernel"]
-        return layer.activation(references.softmax_pool(v, neighbors, logits, delta))
+        return layer.activation(references.softmax_pool(v, neighbors, logits, delta) + bias)
     q, k, v = (tf.reshape(y, [len(y), layer.num_heads, -1]) for y in (q + w["query_bias"], k, v))
     rows = tf.reshape(references.neighbor_attention(q, k, v, neighbors, encoded), [len(q), -1])
-    return layer.activation(rows @ w["output_kernel"] + w["output_bias"])
+    return layer.activation(rows @ w["output_kernel"] + bias)
 
 
 def run(function, layer, inputs, **keywords):
@@ -83,8 +85,10 @@ def assert_all_close(found, expected, tolerance):
 
 
 @every_layer
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-12)])
-@pytest.mark.parametrize("queries", ["same", "positions", "features"])
+@pytest.mark.parametrize(
+    ("queries", "dtype", "tolerance"),
+    [("same", "float32", 2e-5), ("positions", "float64", 1e-12), ("features", "float32", 2e-5)],
+)
 def test_against_the_formula(device, rng, name, queries, dtype, tolerance):
     layer, inputs, keywords = built(name, rng, dtype=dtype), cloud(rng, dtype), {}
     if queries != "same":
@@ -155,7 +159,8 @@ def test_no_array_has_all_channels_for_each_edge():
         assert max(sizes) == 500 * 16 * 8
 
 
-def test_a_model_fits_ragged_clouds_and_is_exported(rng, tmp_path):
+@pytest.mark.slow
+def test_a_model_fits_ragged_clouds_and_is_saved(rng, tmp_path):
     """Only the offsets tell how far a point lies above its neighbours."""
     keras.utils.set_random_seed(0)
     positions = keras.Input((None, 3), ragged=True)

@@ -132,6 +132,17 @@ def test_ragged_lists_equal_padded_ones(backend, name):
     assert_same(run(ragged, inputs), run(getattr(fx, name), inputs))
 
 
+@both_functions
+@pytest.mark.parametrize("knowing", ["rank", "nothing"])
+def test_a_batch_in_a_graph_that_knows_no_sizes(name, knowing):
+    inputs = {
+        key: tf.stack([x, x[::-1] if key == "values" else x])
+        for key, x in make_inputs(name).items()
+    }
+    function = getattr(fx, name)
+    assert_same(traced(function, inputs, knowing)(inputs), function(**inputs))
+
+
 def test_what_no_edge_uses_reaches_nothing(backend):
     inputs = make_inputs("neighbor_attention", 3, 5) | {"scale": np.float32(0.3)}
     inputs["neighbors"][inputs["neighbors"] == 4] = -1

@@ -7,8 +7,8 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import Shape, serializable
+from tf_flexops.layers._filters import PointFilterLayer
 from tf_flexops.layers._fusing import can_fuse
-from tf_flexops.layers._ragged import NeedsChannels
 from tf_flexops.ops._attention_steps import (
     grouped_sum,
     list_outer,
@@ -31,14 +31,6 @@ from tf_flexops.ops.grouping import group
 from tf_flexops.ops.offsets import relative_positions
 from tf_flexops.ops.pooling import flex_pool
 
-_INPUTS = ("features", "positions", "neighbors")
-# The Keras module that reads and writes each of these arguments.
-_KERAS_ARGUMENTS = {
-    "activation": keras.activations,
-    "kernel_initializer": keras.initializers,
-    "kernel_regularizer": keras.regularizers,
-}
-
 
 class _Neighborhoods(NamedTuple):
     """A layer's inputs, with the features of padding set to 0 and no edge that names padding."""
@@ -56,66 +48,64 @@ def _like_lists(lists: Lists, edges: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
     return tf.RaggedTensor.from_row_splits(edges, lists.splits, validate=False)
 
 
-class _Attention(NeedsChannels):
+class _Attention(PointFilterLayer):
     def __init__(
         self,
         filters: int,
         activation: Any,
+        use_bias: bool,
         position_units: int,
         offset_scale: float,
-        kernel_initializer: Any,
-        kernel_regularizer: Any,
+        kernel_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        activity_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.filters = check_positive_int("filters", filters)
-        self.activation = keras.activations.get(activation)
+        super().__init__(
+            filters,
+            activation,
+            use_bias,
+            kernel_initializer,
+            bias_initializer,
+            kernel_regularizer,
+            bias_regularizer,
+            activity_regularizer,
+            kernel_constraint,
+            bias_constraint,
+            **kwargs,
+        )
         self.position_units = check_positive_int("position_units", position_units)
         self.offset_scale = check_number("offset_scale", offset_scale)
         if not math.isfinite(self.offset_scale):
             raise ValueError(f"offset_scale must be finite, got {offset_scale}")
-        self.kernel_initializer = keras.initializers.get(kernel_initializer)
-        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
 
     def _divisor(self, name: str, value: Any) -> int:
         if self.filters % check_positive_int(name, value):
             raise ValueError(f"{name} must divide filters, {self.filters}, got {value}")
         return int(value)
 
-    def _unpack(self, inputs: Any) -> list[Any]:
-        return self.unpack(inputs, *_INPUTS, optional="query_positions")
-
     def _build_projections(self, input_shape: Any) -> int:
         """Returns the number of coordinates."""
-        features, positions, neighbors, _ = self._unpack(input_shape)
-        for name, shape in zip(_INPUTS, (features, positions, neighbors), strict=True):
-            if len(shape) not in (2, 3):
-                raise ValueError(f"{name} must have rank 2 or 3, got shape {shape}")
-            if name != "neighbors" and not shape[-1]:
-                raise ValueError(f"{name} must have a known last dimension above 0, got {shape}")
-        self.query_kernel = self._add_kernel("query_kernel", features[-1], self.filters)
-        self.key_kernel = self._add_kernel("key_kernel", features[-1], self.filters)
-        self.value_kernel = self._add_kernel("value_kernel", features[-1], self.filters)
-        return positions[-1]
+        dims, channels, _ = self._sizes(input_shape)
+        self.query_kernel = self._add_matrix("query_kernel", channels, self.filters)
+        self.key_kernel = self._add_matrix("key_kernel", channels, self.filters)
+        self.value_kernel = self._add_matrix("value_kernel", channels, self.filters)
+        return dims
 
     def _build_encoding(self, dims: int, outputs: int) -> None:
-        self.offset_kernel = self._add_kernel("offset_kernel", dims, self.position_units)
-        self.offset_bias = self._add_bias("offset_bias", self.position_units)
-        self.position_kernel = self._add_kernel("position_kernel", self.position_units, outputs)
+        self.offset_kernel = self._add_matrix("offset_kernel", dims, self.position_units)
+        self.offset_bias = self._add_inner_bias("offset_bias", self.position_units)
+        self.position_kernel = self._add_matrix("position_kernel", self.position_units, outputs)
 
-    def _add_kernel(self, name: str, *shape: int) -> keras.Variable:
-        initializer = self.kernel_initializer
-        if isinstance(initializer, keras.Initializer) and "seed" in initializer.get_config():
-            initializer = initializer.clone()  # one instance would make queries and keys equal
-        return self.add_weight(
-            name=name,
-            shape=shape,
-            initializer=initializer,
-            regularizer=self.kernel_regularizer,
-            autocast=False,
-        )
+    def _add_matrix(self, name: str, *shape: int) -> keras.Variable:
+        glorot = keras.initializers.GlorotUniform()
+        return self._add_kernel(name, shape, lambda shape: glorot(shape, "float32"))
 
-    def _add_bias(self, name: str, size: int) -> keras.Variable:
+    def _add_inner_bias(self, name: str, size: int) -> keras.Variable:
         return self.add_weight(name=name, shape=(size,), initializer="zeros", autocast=False)
 
     def _neighborhoods(self, inputs: Any, query_features: Any) -> _Neighborhoods:
@@ -174,7 +164,7 @@ class _Attention(NeedsChannels):
             flat = flat if addend is None else flat + addend
         return tf.reshape(flat, shape_ending(rows, 1, width))
 
-    def _finish(self, rows: tf.Tensor, near: _Neighborhoods) -> tf.Tensor:
+    def _output(self, rows: tf.Tensor, near: _Neighborhoods) -> tf.Tensor:
         return self.activation(group(tf.cast(rows, self.compute_dtype), near.real_rows))
 
     def compute_output_shape(self, input_shape: Any) -> Shape:
@@ -182,12 +172,8 @@ class _Attention(NeedsChannels):
         return (*neighbors[:-1], self.filters)
 
     def get_config(self) -> dict[str, Any]:
-        config = super().get_config()
-        for name in ("filters", "position_units", "offset_scale"):
-            config[name] = getattr(self, name)
-        for name, module in _KERAS_ARGUMENTS.items():
-            config[name] = module.serialize(getattr(self, name))
-        return config
+        own = {"position_units": self.position_units, "offset_scale": self.offset_scale}
+        return super().get_config() | own
 
 
 @serializable
@@ -206,12 +192,13 @@ class NeighborAttention(_Attention):
         filters: The number of output channels, which the heads share equally.
         num_heads: The number of heads. It must divide `filters`.
         activation: The activation function, which is applied last. By default there is none.
+        use_bias: Whether to add `feature_bias` to the output.
         use_offsets: Whether to learn the bias. Without it, positions only mark the padding.
         position_units: The width of the hidden layer that makes the bias.
         offset_scale: A factor for the offsets. Set it to about 1 divided by the distance between
             neighbours, so that the scaled offsets are near 1.
-        kernel_initializer: The initializer of all matrices.
-        kernel_regularizer: The regularizer of all matrices.
+        **kwargs: The initializers, regularizers and constraints that `FlexConv` takes. Those of the
+            kernel apply to every matrix, and those of the bias to `feature_bias`.
 
     Input shape:
         A list `[features, positions, neighbors]`, optionally with `query_positions` last. The
@@ -237,26 +224,24 @@ class NeighborAttention(_Attention):
         filters: int,
         num_heads: int = 4,
         activation: Any = None,
+        use_bias: bool = True,
         use_offsets: bool = True,
         position_units: int = 8,
         offset_scale: float = 1.0,
-        kernel_initializer: Any = "glorot_uniform",
-        kernel_regularizer: Any = None,
         **kwargs: Any,
     ) -> None:
-        shared = activation, position_units, offset_scale, kernel_initializer, kernel_regularizer
-        super().__init__(filters, *shared, **kwargs)
+        super().__init__(filters, activation, use_bias, position_units, offset_scale, **kwargs)
         self.num_heads = self._divisor("num_heads", num_heads)
         self.use_offsets = check_flag("use_offsets", use_offsets)
 
     def build(self, input_shape: Any) -> None:
         dims = self._build_projections(input_shape)
         # A bias of the keys would not change the softmax, and the output's includes the values'.
-        self.query_bias = self._add_bias("query_bias", self.filters)
-        self.output_kernel = self._add_kernel("output_kernel", self.filters, self.filters)
-        self.output_bias = self._add_bias("output_bias", self.filters)
+        self.query_bias = self._add_inner_bias("query_bias", self.filters)
+        self.output_kernel = self._add_matrix("output_kernel", self.filters, self.filters)
         if self.use_offsets:
             self._build_encoding(dims, self.num_heads)
+        self._add_bias()
 
     def call(self, inputs: Any, query_features: Any = None) -> tf.Tensor:
         near = self._neighborhoods(inputs, query_features)
@@ -277,8 +262,8 @@ class NeighborAttention(_Attention):
             _like_lists(near.lists, near.lists.indices),
             bias=None if bias is None else _like_lists(near.lists, bias),
         )
-        rows = self._dense(reshaped(rows, 2, self.filters), self.output_kernel, self.output_bias)
-        return self._finish(rows, near)
+        rows = self._dense(reshaped(rows, 2, self.filters), self.output_kernel, self.feature_bias)
+        return self._output(rows, near)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"num_heads": self.num_heads, "use_offsets": self.use_offsets}
@@ -304,8 +289,8 @@ class PointTransformer(_Attention):
     This is the attention alone. The paper's block puts a dense layer before and after it, and adds
     the block's input. The batch normalisation in the authors' code is left out.
 
-    Points whose positions are not finite are padding, and are never attended to. Their rows, and
-    rows without neighbours, are 0 before the activation.
+    Points whose positions are not finite are padding, and are never attended to. Their own rows
+    are 0 before the activation. Other rows without neighbours get only the bias.
 
     Args:
         filters: The number of output channels.
@@ -313,11 +298,13 @@ class PointTransformer(_Attention):
             channels, or the largest of 4, 2 and 1 that divides `filters`. With `groups=filters`,
             each channel has its own weights, at the price of arrays with that many for each edge.
         activation: The activation function, which is applied last. By default there is none.
-        position_units: The width of `hidden`. It is fastest at 3, 7 or 15.
+        use_bias: Whether to add `feature_bias` to the output.
+        position_units: The width of `hidden`. The layer adds a constant unit, so 3, 7 and 15 fill
+            the CPU's vectors.
         offset_scale: A factor for the offsets. Set it to about 1 divided by the distance between
             neighbours, so that the scaled offsets are near 1.
-        kernel_initializer: The initializer of all matrices.
-        kernel_regularizer: The regularizer of all matrices.
+        **kwargs: The initializers, regularizers and constraints that `FlexConv` takes. Those of the
+            kernel apply to every matrix, and those of the bias to `feature_bias`.
 
     Input shape:
         A list `[features, positions, neighbors]`, optionally with `query_positions` last. The
@@ -343,24 +330,23 @@ class PointTransformer(_Attention):
         filters: int,
         groups: int | None = None,
         activation: Any = None,
+        use_bias: bool = True,
         position_units: int = 7,
         offset_scale: float = 1.0,
-        kernel_initializer: Any = "glorot_uniform",
-        kernel_regularizer: Any = None,
         **kwargs: Any,
     ) -> None:
-        shared = activation, position_units, offset_scale, kernel_initializer, kernel_regularizer
-        super().__init__(filters, *shared, **kwargs)
+        super().__init__(filters, activation, use_bias, position_units, offset_scale, **kwargs)
         usual = self.filters // math.gcd(self.filters, 8)
         self.groups = self._divisor("groups", usual if groups is None else groups)
 
     def build(self, input_shape: Any) -> None:
         self._build_encoding(self._build_projections(input_shape), self.filters)
         # Biases of the projections would repeat these two, and one of the logits has no effect.
-        self.position_bias = self._add_bias("position_bias", self.filters)
-        self.relation_kernel = self._add_kernel("relation_kernel", self.filters, self.groups)
-        self.relation_bias = self._add_bias("relation_bias", self.groups)
-        self.logit_kernel = self._add_kernel("logit_kernel", self.groups, self.groups)
+        self.position_bias = self._add_inner_bias("position_bias", self.filters)
+        self.relation_kernel = self._add_matrix("relation_kernel", self.filters, self.groups)
+        self.relation_bias = self._add_inner_bias("relation_bias", self.groups)
+        self.logit_kernel = self._add_matrix("logit_kernel", self.groups, self.groups)
+        self._add_bias()
 
     def call(self, inputs: Any, query_features: Any = None) -> tf.Tensor:
         near = self._neighborhoods(inputs, query_features)
@@ -380,7 +366,7 @@ class PointTransformer(_Attention):
         means = reshaped(list_outer(points, lists, hidden, weights), 2, units * groups)
         membership = tf.repeat(tf.eye(groups, dtype=encoding.dtype), self.filters // groups, 1)
         kernel = tf.reshape(encoding[:, tf.newaxis] * membership, [units * groups, self.filters])
-        return self._finish(self._dense(means, kernel, addend=sums), near)
+        return self._output(self._dense(means, kernel, self.feature_bias, addend=sums), near)
 
     def _logits(
         self, near: _Neighborhoods, points: tf.Tensor, hidden: tf.Tensor, encoding: tf.Tensor

@@ -9,7 +9,6 @@ import tensorflow as tf
 from tf_flexops._library import raw_ops
 from tf_flexops.ops._gradients import Gradients, Op, gradient_of
 from tf_flexops.ops._lists import Lists, flagged_lists_of
-from tf_flexops.ops._shapes import shape_of
 
 
 def reshaped(tensor: tf.Tensor, axes: int, *sizes: int | tf.Tensor) -> tf.Tensor:
@@ -22,11 +21,12 @@ def points_of(values: tf.Tensor) -> tf.Tensor:
     return tf.zeros(shape_ending(values, 2, 0))
 
 
-def shape_ending(tensor: tf.Tensor, axes: int, *sizes: int | tf.Tensor) -> tf.Tensor:
-    shape = shape_of(tensor)
-    if isinstance(shape, tuple):
-        return tf.constant([*shape[:-axes], *map(int, sizes)], tf.int64)
-    return tf.concat([shape[:-axes], sizes], 0)
+def shape_ending(tensor: tf.Tensor, axes: int, *sizes: int | tf.Tensor) -> list[int] | tf.Tensor:
+    """The tensor's shape with its last few axes replaced. Python numbers cost no op."""
+    if tensor.shape.is_fully_defined() and all(isinstance(size, int) for size in sizes):
+        return [*tensor.shape[:-axes], *sizes]
+    ending = [tf.cast(size, tf.int64) for size in sizes]
+    return tf.concat([tf.shape(tensor, tf.int64)[:-axes], ending], 0)
 
 
 def grouped_dots(values: tf.Tensor, lists: Lists, rows: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,7 @@
 """Attention over neighbour lists."""
 
+import math
+
 import tensorflow as tf
 
 from tf_flexops.ops._attention_steps import (
@@ -12,7 +14,7 @@ from tf_flexops.ops._attention_steps import (
 from tf_flexops.ops._gradients import widened
 from tf_flexops.ops._lists import Lists, as_lists
 from tf_flexops.ops._ragged import packed_values
-from tf_flexops.ops._shapes import check_shapes, checked_when_run, shape_errors, shape_of
+from tf_flexops.ops._shapes import check_shapes, checked_when_run, shape_errors
 from tf_flexops.ops._symbolic import layer_instead
 from tf_flexops.ops._tensors import TensorLike, as_floats, as_scalar
 from tf_flexops.ops.grouping import group
@@ -137,7 +139,7 @@ def softmax_pool(
     lists = as_lists("neighbors", neighbors, "values", values)
     shapes = {"logits": (logits, "G")} | ({"edge_values": (extras[0], "C")} if extras else {})
     _check_shapes(lists, {"values": (values, "N C")}, shapes)
-    channels, groups = _last_size(values), _last_size(logits)
+    channels, groups = _size(values), _size(logits)
     grouped = _in_groups(values, groups)
     with shape_errors():
         weights = list_softmax(points_of(grouped), lists, widened(logits))
@@ -195,15 +197,15 @@ def _checked(demand: str, tensor: tf.Tensor, other: tf.Tensor, axes: slice) -> t
     return checked_when_run(tf.reduce_all(actual == expected), demand, tensor)
 
 
-def _last_size(tensor: tf.Tensor) -> int | tf.Tensor:
-    known = tensor.shape[-1] if tensor.shape.rank else None
-    return shape_of(tensor)[-1] if known is None else known
+def _size(tensor: tf.Tensor, axis: int = -1) -> int | tf.Tensor:
+    known = tensor.shape[axis] if tensor.shape.rank else None
+    return tf.shape(tensor, tf.int64)[axis] if known is None else known
 
 
 def _scaled(dots: tf.Tensor, scale: TensorLike | None, keys: tf.Tensor) -> tf.Tensor:
     if scale is None:
         # Not `1 / root`, which a graph turns into an approximate reciprocal.
-        root = tf.sqrt(tf.cast(_last_size(keys), tf.float64))
+        root = tf.sqrt(tf.cast(_size(keys), tf.float64))
         return dots * tf.cast(tf.math.divide_no_nan(tf.ones_like(root), root), dots.dtype)
     factor = as_scalar("scale", scale, dots.dtype)
     if not factor.shape.is_compatible_with([]):
@@ -218,7 +220,7 @@ def _scaled(dots: tf.Tensor, scale: TensorLike | None, keys: tf.Tensor) -> tf.Te
 
 
 def _in_groups(values: tf.Tensor, groups: int | tf.Tensor) -> tf.Tensor:
-    channels = _last_size(values)
+    channels = _size(values)
     demand = "the number of groups in logits must divide the channels of values"
     if isinstance(channels, int) and isinstance(groups, int):
         width = channels // max(groups, 1)
@@ -232,11 +234,10 @@ def _in_groups(values: tf.Tensor, groups: int | tf.Tensor) -> tf.Tensor:
 
 def _as_points(edge_values: tf.Tensor, lists: Lists, like: tf.Tensor) -> tuple[tf.Tensor, Lists]:
     """Makes each edge a point of its own, with the groups of `like`, and lists that name these."""
-    shape, sizes = tf.shape(edge_values, tf.int64), tf.shape(like, tf.int64)
-    edges = shape[-2:-1] if lists.ragged else shape[-3:-1]
-    count = tf.reduce_prod(edges)
+    edges = [_size(edge_values, axis) for axis in ((-2,) if lists.ragged else (-3, -2))]
+    count = math.prod(edges)
     slots = tf.reshape(tf.range(tf.cast(count, tf.int32)), edges)
     # A GPU skips an index that is too large as it skips -1.
-    real = (lists.indices >= 0) & (lists.indices < tf.cast(sizes[-3], tf.int32))
-    points = reshaped(edge_values, 2 if lists.ragged else 3, count, sizes[-2], sizes[-1])
+    real = (lists.indices >= 0) & (lists.indices < tf.cast(_size(like, -3), tf.int32))
+    points = reshaped(edge_values, len(edges) + 1, count, _size(like, -2), _size(like))
     return points, Lists(tf.where(real, slots, -1), lists.splits)

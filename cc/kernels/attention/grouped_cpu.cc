@@ -6,6 +6,16 @@
 FLEXOPS_SIMD_BEGIN
 namespace {
 
+// While an edge is added, the same channels of the edge so far ahead are fetched. One loop for both
+// spreads the fetches evenly, and has only one end to mispredict.
+constexpr int kAhead = 32;
+
+template <int kCount, typename T>
+HWY_INLINE void Prefetch(const T* values) {
+  FLEXOPS_UNROLL
+  for (int i = 0; i < kCount; i += 64 / sizeof(T)) hwy::Prefetch(values + i);
+}
+
 // Stores the sum of each vector's lanes.
 template <typename A>
 HWY_INLINE void StoreFourSums(const Vec<A> (&vectors)[4], A* sums) {
@@ -45,9 +55,16 @@ HWY_INLINE void DotsOfGroups(const GroupedDotsArgs<T>& args, int64_t cloud, int6
   const A* const rows_end = args.rows + lists.total_rows() * channels;
   const auto rest = hn::FirstN(d, width - whole);
   const int32_t* const indices = lists.indices;
-  const int64_t begin = lists.Begin(cloud, row), end = lists.End(cloud, row);
+  const int64_t begin = lists.Begin(cloud, row), end = lists.End(cloud, row), last = lists.size - 1;
+  Vec<A> held[kGroups][std::max(kVectors, 1)];
+  FLEXOPS_UNROLL
+  for (int i = 0; i < kGroups * kVectors; ++i) {
+    held[i % kGroups][i / kGroups] = LoadWide(own + i % kGroups * width + i / kGroups * kLanes<A>);
+  }
   A* dots = args.dots + begin * groups + group;
   for (int64_t edge = begin; edge < end; ++edge, dots += groups) {
+    const int64_t ahead = std::max(indices[std::min(edge + kAhead, last)], 0);
+    Prefetch<kGroups * std::max(kVectors, 1) * kLanes<A>>(values + ahead * channels);
     if (indices[edge] < 0) {
       std::fill_n(dots, kGroups, A{0});
       continue;
@@ -56,17 +73,19 @@ HWY_INLINE void DotsOfGroups(const GroupedDotsArgs<T>& args, int64_t cloud, int6
     Vec<A> sums[kGroups];
     FLEXOPS_UNROLL
     for (auto& sum : sums) sum = hn::Zero(d);
-    const auto add = [&](int64_t c) FLEXOPS_INLINE_LAMBDA {
+    FLEXOPS_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
       FLEXOPS_UNROLL
-      for (int g = 0; g < kGroups; ++g, c += width) {
-        sums[g] = hn::MulAdd(LoadWide(other + c), hn::LoadU(d, own + c), sums[g]);
+      for (int g = 0; g < kGroups; ++g) {
+        sums[g] = hn::MulAdd(LoadWide(other + g * width + v * kLanes<A>), held[g][v], sums[g]);
       }
-    };
-    if constexpr (kVectors > 0) {
+    }
+    for (int64_t c = 0; kVectors == 0 && c < whole; c += kLanes<A>) {
       FLEXOPS_UNROLL
-      for (int v = 0; v < kVectors; ++v) add(v * kLanes<A>);
-    } else {
-      for (int64_t c = 0; c < whole; c += kLanes<A>) add(c);
+      for (int g = 0; g < kGroups; ++g) {
+        const int64_t at = g * width + c;
+        sums[g] = hn::MulAdd(LoadWide(other + at), LoadWide(own + at), sums[g]);
+      }
     }
     if (whole < width) {
       FLEXOPS_UNROLL
@@ -109,13 +128,9 @@ template <int kVectors, typename T>
 HWY_NOINLINE void DotsOfRows(const GroupedDotsArgs<T> args, int64_t cloud, int64_t begin,
                              int64_t end) {
   constexpr int kWide = kLanes<Accumulator<T>>;
-  const Lists& lists = args.lists;
   const int64_t channels = args.groups * args.width;
   const int64_t singles = kVectors == 0 && args.width == 1 ? channels / kWide * kWide : 0;
-  const RowPrefetcher<T> prefetch(lists, cloud, args.values + cloud * lists.sources * channels,
-                                  channels);
   for (int64_t row = begin; row < end; ++row) {
-    prefetch.Ahead(lists.Begin(cloud, row), lists.End(cloud, row));
     if (singles > 0) DotsOfChannels(args, cloud, row, singles);
     int64_t group = singles;
     for (; group + 4 <= args.groups; group += 4) DotsOfGroups<4, kVectors>(args, cloud, row, group);
@@ -140,6 +155,8 @@ Status TakeDots(const Cpu& cpu, const GroupedDotsArgs<T>& args) {
 
 // How a vector of channels gets its weights from those of an edge.
 enum class Spread {
+  kSingle,     // it is a group
+  kPair,       // it is half a group
   kBroadcast,  // all its lanes are in one group
   kLoad,       // each lane is a group
   kPermute,    // anything else
@@ -170,9 +187,11 @@ class GroupedSums {
     if (lists_.total_rows() == 0 || channels_ == 0) return {};
     FindGroups(cpu);
     if (kTransposed) FindRows(cpu);
-    const auto sum_rows = width_ % kWide == 0 ? &GroupedSums::SumRows<Spread::kBroadcast>
-                          : width_ == 1       ? &GroupedSums::SumRows<Spread::kLoad>
-                                              : &GroupedSums::SumRows<Spread::kPermute>;
+    const auto sum_rows = width_ == kWide       ? &GroupedSums::SumRows<Spread::kSingle>
+                          : width_ == 2 * kWide ? &GroupedSums::SumRows<Spread::kPair>
+                          : width_ % kWide == 0 ? &GroupedSums::SumRows<Spread::kBroadcast>
+                          : width_ == 1         ? &GroupedSums::SumRows<Spread::kLoad>
+                                                : &GroupedSums::SumRows<Spread::kPermute>;
     ForRows(cpu, lists_, channels_, [&](int64_t cloud, int64_t begin, int64_t end) {
       (this->*sum_rows)(cloud, begin, end);
     });
@@ -190,45 +209,31 @@ class GroupedSums {
     }
   }
 
-  // The row of each entry of the inverse, or -1. The sums then read these in order.
+  // Prepares RowOf for slots.
   void FindRows(const Cpu& cpu) {
-    int32_t* const rows = cpu.Allocate<int32_t>(lists_.size);
-    rows_ = rows;
-    int32_t* slot_rows = nullptr;
-    if (edges_.ragged) {
-      slot_rows = cpu.Allocate<int32_t>(edges_.size);
-      std::fill_n(slot_rows, edges_.size, -1);
-      for (int64_t row = 0; row < edges_.rows; ++row) {
-        std::fill(slot_rows + edges_.Begin(0, row), slot_rows + edges_.End(0, row), row);
-      }
+    if (!edges_.ragged) {
+      // The reciprocal of the width, rounded up, is exact for every slot below 2^31.
+      const uint64_t width = std::clamp<int64_t>(edges_.width, 1, INT32_MAX);
+      while ((uint64_t{1} << (shift_ - 31)) < width) ++shift_;
+      reciprocal_ = (uint64_t{1} << shift_) / width + 1;
+      return;
     }
-    const double per_slot = 1.0 / std::max<int64_t>(edges_.width, 1);
-    cpu.ParallelRanges(lists_.size, 1 << 16, [&](int64_t begin, int64_t end, int) {
-      for (int64_t entry = begin; entry < end; ++entry) {
-        const int32_t slot = lists_.indices[entry];
-        // The half keeps the quotient clear of whole numbers, so rounding cannot cross one.
-        rows[entry] = slot < 0    ? -1
-                      : slot_rows ? slot_rows[slot]
-                                  : static_cast<int32_t>((slot + 0.5) * per_slot);
-      }
-    });
+    slot_rows_ = cpu.Allocate<int32_t>(edges_.size);
+    std::fill_n(slot_rows_, edges_.size, -1);
+    for (int64_t row = 0; row < edges_.rows; ++row) {
+      std::fill(slot_rows_ + edges_.Begin(0, row), slot_rows_ + edges_.End(0, row), row);
+    }
   }
 
-  // Slots count from the start of a cloud, and edges from the start of the batch.
-  const A* CloudWeights(int64_t cloud) const {
-    return weights_ + (kTransposed ? cloud * lists_.sources * groups_ : 0);
+  // The row of the inputs that an index other than -1 names, or -1 for a slot in no list.
+  HWY_INLINE int64_t RowOf(int64_t index) const {
+    if (!kTransposed) return index;
+    return slot_rows_ ? slot_rows_[index] : static_cast<int64_t>(index * reciprocal_ >> shift_);
   }
 
   template <Spread kSpread>
   HWY_NOINLINE void SumRows(int64_t cloud, int64_t begin, int64_t end) const {
-    Lists named = lists_;
-    named.indices = rows_, named.sources = input_rows_;
-    const RowPrefetcher<In> prefetch(named, cloud, inputs_ + cloud * input_rows_ * channels_,
-                                     channels_);
-    const RowPrefetcher<A> prefetch_weights(lists_, cloud, CloudWeights(cloud), groups_);
     for (int64_t row = begin; row < end; ++row) {
-      prefetch.Ahead(lists_.Begin(cloud, row), lists_.End(cloud, row));
-      if (kTransposed) prefetch_weights.Ahead(lists_.Begin(cloud, row), lists_.End(cloud, row));
       int64_t c = 0;
       for (; c + 8 * kWide <= channels_; c += 8 * kWide) SumBlock<kSpread, 8>(cloud, row, c);
       for (; c + 4 * kWide <= channels_; c += 4 * kWide) SumBlock<kSpread, 4>(cloud, row, c);
@@ -242,21 +247,31 @@ class GroupedSums {
     const Tag<A> d;
     const In* const inputs = inputs_ + cloud * input_rows_ * channels_ + channel;
     const In* const inputs_end = inputs_ + lists_.batch * input_rows_ * channels_;
-    const A* const weights = CloudWeights(cloud);
+    // Slots count from the start of a cloud, and edges from the start of the batch.
+    const A* const weights = weights_ + (kTransposed ? cloud * lists_.sources * groups_ : 0);
     const A* const weights_end = weights_ + edges_.size * groups_;
     const int64_t* const first_groups = first_groups_ + channel / kWide;
     Vec<A> sums[kVectors];
     FLEXOPS_UNROLL
     for (auto& sum : sums) sum = hn::Zero(d);
-    const int64_t end = lists_.End(cloud, row);
+    const int64_t end = lists_.End(cloud, row), last = lists_.size - 1, group = first_groups[0];
     for (int64_t entry = lists_.Begin(cloud, row); entry < end; ++entry) {
-      if (rows_[entry] < 0) continue;
-      const In* const input = inputs + rows_[entry] * channels_;
-      const A* const own = weights + (kTransposed ? lists_.indices[entry] : entry) * groups_;
+      const int64_t ahead = std::max(lists_.indices[std::min(entry + kAhead, last)], 0);
+      Prefetch<kVectors * kWide>(inputs + RowOf(ahead) * channels_);
+      if (kTransposed) {
+        Prefetch<kSpread == Spread::kLoad ? kVectors * kWide : 1>(weights + ahead * groups_ +
+                                                                  group);
+      }
+      const int64_t index = lists_.indices[entry], source = index < 0 ? -1 : RowOf(index);
+      if (source < 0) continue;
+      const In* const input = inputs + source * channels_;
+      const A* const own = weights + (kTransposed ? index : entry) * groups_;
       FLEXOPS_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         Vec<A> weight;
-        if constexpr (kSpread == Spread::kBroadcast) {
+        if constexpr (kSpread == Spread::kSingle || kSpread == Spread::kPair) {
+          weight = hn::Set(d, own[group + (kSpread == Spread::kPair ? v / 2 : v)]);
+        } else if constexpr (kSpread == Spread::kBroadcast) {
           weight = hn::Set(d, own[first_groups[v]]);
         } else if constexpr (kSpread == Spread::kLoad) {
           const A* const first = own + channel + v * kWide;
@@ -282,9 +297,11 @@ class GroupedSums {
   const In* const inputs_;
   const A* const weights_;
   Out* const outputs_;
-  const int32_t* rows_ = lists_.indices;  // of the inputs, for each entry
-  int64_t* first_groups_ = nullptr;       // of each vector of channels
-  Lane* lanes_ = nullptr;                 // each channel's group, less its vector's first
+  int32_t* slot_rows_ = nullptr;
+  uint64_t reciprocal_ = 0;
+  int shift_ = 31;
+  int64_t* first_groups_ = nullptr;  // of each vector of channels
+  Lane* lanes_ = nullptr;            // each channel's group, less its vector's first
 };
 
 template <typename T>
