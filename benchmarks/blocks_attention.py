@@ -61,7 +61,7 @@ def _point_transformer() -> Forms:
         q, k, v = (dense(x, w) for w in (layer.query_kernel, layer.key_kernel, layer.value_kernel))
         sums = dense(q[:, tf.newaxis] - tf.gather(k, lists) + delta, layer.relation_kernel)
         logits = dense(tf.nn.relu(sums + layer.relation_bias), layer.logit_kernel)
-        return _weighted(logits, tf.gather(v, lists) + delta)
+        return _weighted(logits, tf.gather(v, lists) + delta) + layer.feature_bias
 
     def factored(x: tf.Tensor, positions: tf.Tensor, lists: tf.Tensor) -> tf.Tensor:
         hidden, relation = hidden_of(positions, lists), layer.relation_kernel
@@ -77,7 +77,9 @@ def _point_transformer() -> Forms:
         encoding = tf.reshape(layer.position_kernel, [layer.position_units, GROUPS, -1])
         rows = tf.reduce_sum(weights[..., tf.newaxis] * values, 1)
         rows += tf.einsum("mgp,pgc->mgc", means, encoding)
-        return tf.reshape(rows, [POINTS, CHANNELS]) + layer.position_bias
+        return tf.reshape(rows, [POINTS, CHANNELS]) + tf.add(
+            layer.position_bias, layer.feature_bias
+        )
 
     plain = {"direct": direct, "factored": factored}
     return Forms(lambda *inputs: layer(list(inputs)), plain, [features], scan(), layer.weights)

@@ -18,7 +18,8 @@ void CheckDense(GraphSizes sizes, int64_t groups, int64_t width) {
 
 void Widths() {
   CheckDense<float>({2, 11, 9, 5}, 4, 16);
-  CheckDense<float>({1, 11, 9, 5}, 9, 1);
+  CheckDense<float>({1, 11, 9, 5}, 37, 1);
+  CheckDense<float>({1, 11, 9, 5}, 13, 3);
   CheckDense<double>({2, 11, 9, 3}, 3, 6);
   CheckDense<Float16>({1, 11, 9, 5}, 2, 8);
   CheckDense<BFloat16>({1, 11, 9, 5}, 5, 3);
