@@ -257,7 +257,7 @@ class GroupedSums {
     const int64_t end = lists_.End(cloud, row), last = lists_.size - 1, group = first_groups[0];
     for (int64_t entry = lists_.Begin(cloud, row); entry < end; ++entry) {
       const int64_t ahead = std::max(lists_.indices[std::min(entry + kAhead, last)], 0);
-      Prefetch<kVectors * kWide>(inputs + RowOf(ahead) * channels_);
+      Prefetch<kVectors * kWide>(inputs + std::max<int64_t>(RowOf(ahead), 0) * channels_);
       if (kTransposed) {
         Prefetch<kSpread == Spread::kLoad ? kVectors * kWide : 1>(weights + ahead * groups_ +
                                                                   group);
