@@ -28,6 +28,28 @@ CONFIGS = {
     "SparseConvTranspose": SPARSE_CONFIG,
     "VoxelNeighbors": "kernel_size strides dilation_rate transpose",
     "Voxelize": "voxel_size",
+ATTENTION_CONFIG = (
+    "filters activation use_bias position_units offset_scale kernel_initializer bias_initializer "
+    "kernel_regularizer bias_regularizer activity_regularizer kernel_constraint bias_constraint"
+)
+ATTENTION_WEIGHTS = {
+    "NeighborAttention": {
+        **dict.fromkeys(["query_kernel", "key_kernel", "value_kernel"], (5, 6)),
+        **{"query_bias": (6,), "output_kernel": (6, 6)},
+        **{"offset_kernel": (3, 8), "offset_bias": (8,), "position_kernel": (8, 2)},
+        "feature_bias": (6,),
+    },
+    "PointTransformer": {
+        **dict.fromkeys(["query_kernel", "key_kernel", "value_kernel"], (5, 6)),
+        **{"offset_kernel": (3, 3), "offset_bias": (3,)},
+        **{"position_kernel": (3, 6), "position_bias": (6,)},
+        **{"relation_kernel": (6, 2), "relation_bias": (2,), "logit_kernel": (2, 2)},
+        "feature_bias": (6,),
+    },
+}
+CONFIGS = {
+    "NeighborAttention": f"{ATTENTION_CONFIG} num_heads use_offsets",
+    "PointTransformer": f"{ATTENTION_CONFIG} groups",
     "KNN": "k radius return_distances",
     "FlexConv": CONV_CONFIG,
     "FlexConvTranspose": CONV_CONFIG,
@@ -120,6 +142,8 @@ def test_weights(name):
         expected += [("feature_bias", (layer.filters,))] * layer.use_bias
     if name in EDGE_WEIGHTS:
         expected = list(EDGE_WEIGHTS[name].items())
+    if name in ATTENTION_WEIGHTS:
+        expected = list(ATTENTION_WEIGHTS[name].items())
     elif filters := case.config.get("filters"):
         expected = [("position_theta", (3, 5, filters)), ("position_bias", (5, filters))]
         expected += [("feature_bias", (filters,))] * case.config.get("use_bias", True)

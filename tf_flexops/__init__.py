@@ -20,6 +20,7 @@ from tf_flexops import _backend  # noqa: F401
 from tf_flexops import _idle_gpu, compat, io, layers, models, segmentation
 from tf_flexops._library import built_with_cuda, library_path, simd_level
 from tf_flexops._version import __version__ as __version__
+from tf_flexops.ops.attention import neighbor_attention, softmax_pool
 from tf_flexops.ops.convolution import flex_conv, flex_conv_transpose
 from tf_flexops.ops.cumsum import cumsum
 from tf_flexops.ops.geometry import chamfer_distance, estimate_normals
@@ -67,6 +68,7 @@ __all__ = [
     "layers",
     "library_path",
     "models",
+    "neighbor_attention",
     "one_hot",
     "pack",
     "radius_search",
@@ -74,6 +76,7 @@ __all__ = [
     "resize",
     "segmentation",
     "simd_level",
+    "softmax_pool",
     "sparse_conv",
     "voxel_downsample",
     "voxel_neighbors",

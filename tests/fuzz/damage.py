@@ -76,7 +76,7 @@ def bad_float(draw, inputs, attributes):
 
 
 def bad_attribute(draw, inputs, attributes):
-    if names := [name for name in attributes if name != "W"]:  # TensorFlow checks types
+    if names := [name for name in attributes if name not in ("T", "W")]:  # TensorFlow checks types
         name = draw.pick(*names)
         value = attributes[name]
         if isinstance(value, bool):

@@ -11,6 +11,7 @@ import tf_flexops as fx
 from tests import references
 from tests.helpers import normal, random_lists
 from tests.layers.sparse_cases import SPARSE_CASES, cell_tensors
+from tests.layers.attention_cases import attend_near_the_origin
 
 
 @dataclass
@@ -231,6 +232,19 @@ LAYER_CASES = {
         {key: _FULL[key] for key in _FULL if key != "normalize"} | {"filters": [6, 4]},
         "features positions strided queries",
         _edge_maximum,
+    ),
+    "NeighborAttention": LayerCase(
+        fx.layers.NeighborAttention,
+        {"filters": 6, "num_heads": 2, "activation": "relu", "kernel_regularizer": "l2"},
+        "features positions strided queries",
+        attend_near_the_origin,
+    ),
+    "PointTransformer": LayerCase(
+        fx.layers.PointTransformer,
+        {"filters": 6, "groups": 2, "position_units": 3, "offset_scale": 3.0},
+        "features positions neighbors",
+        attend_near_the_origin,
+        batch=(),
     ),
     "FlexPool": LayerCase(
         fx.layers.FlexPool,

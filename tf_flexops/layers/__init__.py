@@ -1,6 +1,7 @@
 """Keras 3 layers over the ops. Each takes its tensors as one list."""
 
 from tf_flexops.layers.cells import Voxelize, VoxelNeighbors
+from tf_flexops.layers.attention import NeighborAttention, PointTransformer
 from tf_flexops.layers.convolution import FlexConv, FlexConvTranspose
 from tf_flexops.layers.edges import EdgeConv, SetAbstraction
 from tf_flexops.layers.grouping import Group
@@ -28,8 +29,10 @@ __all__ = [
     "Group",
     "KNNInterpolate",
     "KPConv",
+    "NeighborAttention",
     "OneHot",
     "Pack",
+    "PointTransformer",
     "RadiusSearch",
     "RelativePositions",
     "Resize",
