@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -17,7 +17,7 @@ from tf_flexops.ops.pooling import global_pool
 
 __all__ = ["Chamfer"]
 
-_Clouds = tf.Tensor | tf.RaggedTensor
+_Clouds: TypeAlias = tf.Tensor | tf.RaggedTensor
 
 
 @serializable
