@@ -72,6 +72,11 @@ CONFIGS = {
         "size scales method coordinate_mode nearest_mode cubic_coeff antialias exclude_outside "
         "offsets data_format"
     ),
+    "PointBatchNormalization": (
+        "momentum epsilon center scale synchronized beta_initializer gamma_initializer "
+        "moving_mean_initializer moving_variance_initializer beta_regularizer gamma_regularizer "
+        "beta_constraint gamma_constraint"
+    ),
     "Cumsum": "axis exclusive reverse",
     "OneHot": "depth on_value off_value axis",
     "FilterEncode": "layout",
@@ -147,6 +152,8 @@ def test_weights(name):
     elif filters := case.config.get("filters"):
         expected = [("position_theta", (3, 5, filters)), ("position_bias", (5, filters))]
         expected += [("feature_bias", (filters,))] * case.config.get("use_bias", True)
+    if name == "PointBatchNormalization":
+        expected = [(name, (5,)) for name in ("gamma", "beta", "moving_mean", "moving_variance")]
     assert [(weight.name, weight.shape) for weight in layer.weights] == expected
 
 

@@ -17,7 +17,7 @@ whole networks. `fx.io` reads and writes files, `fx.segmentation` classifies LiD
 from tf_flexops import _backend  # noqa: F401
 
 # isort: split
-from tf_flexops import _idle_gpu, compat, io, layers, models, segmentation
+from tf_flexops import _idle_gpu, compat, io, layers, losses, models, segmentation
 from tf_flexops._library import built_with_cuda, library_path, simd_level
 from tf_flexops._version import __version__ as __version__
 from tf_flexops.ops.attention import neighbor_attention, softmax_pool
@@ -67,6 +67,7 @@ __all__ = [
     "knn_interpolate",
     "layers",
     "library_path",
+    "losses",
     "models",
     "neighbor_attention",
     "one_hot",

@@ -121,6 +121,14 @@ def _global_pool(layer, features, positions, row_splits=None):
     return fx.global_pool(features, layer.reduction, mask=mask, row_splits=row_splits)
 
 
+def _normalize(layer, features, positions):
+    dtype = "float64" if layer.compute_dtype == "float64" else "float32"
+    scaled = (tf.cast(features, dtype) - 1) * tf.math.rsqrt(tf.ones(5, dtype) + layer.epsilon)
+    return tf.cast(
+        tf.where(references.is_real(positions)[..., None], scaled, 0), layer.compute_dtype
+    )
+
+
 def _downsample(layer, positions, row_splits=None):
     sizes = np.diff(row_splits) if row_splits is not None else positions.shape[-2]
     if layer.ratio:
@@ -267,6 +275,12 @@ LAYER_CASES = {
         "features positions row_splits",
         _global_pool,
         batch=(),
+    ),
+    "PointBatchNormalization": LayerCase(
+        fx.layers.PointBatchNormalization,
+        {"epsilon": 0.5, "moving_mean_initializer": "ones", "gamma_constraint": "non_neg"},
+        "features positions",
+        _normalize,
     ),
     "Downsample": LayerCase(
         fx.layers.Downsample,

@@ -7,6 +7,7 @@ from tf_flexops.layers.edges import EdgeConv, SetAbstraction
 from tf_flexops.layers.grouping import Group
 from tf_flexops.layers.kernel_points import KPConv
 from tf_flexops.layers.offsets import RelativePositions
+from tf_flexops.layers.normalization import PointBatchNormalization
 from tf_flexops.layers.packing import Pack, Unpack
 from tf_flexops.layers.pooling import FlexPool, GlobalPool
 from tf_flexops.layers.resize import Resize
@@ -33,6 +34,7 @@ __all__ = [
     "OneHot",
     "Pack",
     "PointTransformer",
+    "PointBatchNormalization",
     "RadiusSearch",
     "RelativePositions",
     "Resize",
