@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 import tf_flexops as fx
-from benchmarks import blocks_convolutions, blocks_torch, contests
+from benchmarks import blocks_attention, blocks_convolutions, blocks_edges, blocks_torch, contests
 from benchmarks.block_inputs import CHANNELS, POINTS, Block, Forms, Forward, random, scan
 from benchmarks.contests import Case, Contest, with_and_without_xla
 from benchmarks.neighborhoods import KEEP_FREED_MEMORY
@@ -17,7 +17,8 @@ from benchmarks.tables import Table
 from benchmarks.timing import Run
 from benchmarks.workers import worker
 
-BLOCKS = {block.name: block for block in blocks_convolutions.CASES}
+_FILES = blocks_convolutions, blocks_attention, blocks_edges
+BLOCKS = {block.name: block for file in _FILES for block in file.CASES}
 # Large blocks go back to the system at once, so that the resident size is what is in use.
 _RETURN_FREED_MEMORY: dict[str, Any] = {"MALLOC_MMAP_THRESHOLD_": str(2**17)}
 

@@ -23,33 +23,8 @@ CONV_CONFIG = (
     "kernel_regularizer bias_regularizer activity_regularizer kernel_constraint bias_constraint"
 )
 SPARSE_CONFIG = CONV_CONFIG.replace("normalize offset_scale", "kernel_size strides dilation_rate")
+ATTENTION_CONFIG = CONV_CONFIG.replace("normalize", "position_units")
 CONFIGS = {
-    "SparseConv": SPARSE_CONFIG,
-    "SparseConvTranspose": SPARSE_CONFIG,
-    "VoxelNeighbors": "kernel_size strides dilation_rate transpose",
-    "Voxelize": "voxel_size",
-ATTENTION_CONFIG = (
-    "filters activation use_bias position_units offset_scale kernel_initializer bias_initializer "
-    "kernel_regularizer bias_regularizer activity_regularizer kernel_constraint bias_constraint"
-)
-ATTENTION_WEIGHTS = {
-    "NeighborAttention": {
-        **dict.fromkeys(["query_kernel", "key_kernel", "value_kernel"], (5, 6)),
-        **{"query_bias": (6,), "output_kernel": (6, 6)},
-        **{"offset_kernel": (3, 8), "offset_bias": (8,), "position_kernel": (8, 2)},
-        "feature_bias": (6,),
-    },
-    "PointTransformer": {
-        **dict.fromkeys(["query_kernel", "key_kernel", "value_kernel"], (5, 6)),
-        **{"offset_kernel": (3, 3), "offset_bias": (3,)},
-        **{"position_kernel": (3, 6), "position_bias": (6,)},
-        **{"relation_kernel": (6, 2), "relation_bias": (2,), "logit_kernel": (2, 2)},
-        "feature_bias": (6,),
-    },
-}
-CONFIGS = {
-    "NeighborAttention": f"{ATTENTION_CONFIG} num_heads use_offsets",
-    "PointTransformer": f"{ATTENTION_CONFIG} groups",
     "KNN": "k radius return_distances",
     "FlexConv": CONV_CONFIG,
     "FlexConvTranspose": CONV_CONFIG,
@@ -59,6 +34,12 @@ CONFIGS = {
     "RelativePositions": "",
     "EdgeConv": f"{CONV_CONFIG.replace('normalize', '')} k",
     "SetAbstraction": CONV_CONFIG.replace("normalize", ""),
+    "NeighborAttention": f"{ATTENTION_CONFIG} num_heads use_offsets",
+    "PointTransformer": f"{ATTENTION_CONFIG} groups",
+    "SparseConv": SPARSE_CONFIG,
+    "SparseConvTranspose": SPARSE_CONFIG,
+    "VoxelNeighbors": "kernel_size strides dilation_rate transpose",
+    "Voxelize": "voxel_size",
     "FlexPool": "reduction",
     "Group": "fill_value",
     "GlobalPool": "reduction",
@@ -82,7 +63,34 @@ CONFIGS = {
     "FilterEncode": "layout",
     "FilterDecode": "layout",
 }
-EDGE_WEIGHTS = {
+_PROJECTIONS = dict.fromkeys(["query_kernel", "key_kernel", "value_kernel"], (5, 6))
+# By the name of the layer's case.
+WEIGHTS = {
+    "KPConv": {"kernel": (15, 5, 4), "kernel_points": (15, 3)},
+    "KPConv-strided": {"kernel": (7, 5, 6), "feature_bias": (6,), "kernel_points": (7, 3)},
+    "NeighborAttention": _PROJECTIONS
+    | {
+        "query_bias": (6,),
+        "output_kernel": (6, 6),
+        "offset_kernel": (3, 8),
+        "offset_bias": (8,),
+        "position_kernel": (8, 2),
+        "feature_bias": (6,),
+    },
+    "PointTransformer": _PROJECTIONS
+    | {
+        "offset_kernel": (3, 3),
+        "offset_bias": (3,),
+        "position_kernel": (3, 6),
+        "position_bias": (6,),
+        "relation_kernel": (6, 2),
+        "relation_bias": (2,),
+        "logit_kernel": (2, 2),
+        "feature_bias": (6,),
+    },
+    "PointBatchNormalization": dict.fromkeys(
+        ["gamma", "beta", "moving_mean", "moving_variance"], (5,)
+    ),
     "EdgeConv": {"kernel_0": (10, 4), "bias_0": (4,)},
     "EdgeConv-search": {"kernel_0": (10, 4), "kernel_1": (4, 3)},
     "SetAbstraction": {"kernel_0": (8, 6), "bias_0": (6,), "kernel_1": (6, 4), "bias_1": (4,)},
@@ -141,19 +149,14 @@ def test_weights(name):
     case = LAYER_CASES[name]
     layer = case.make()
     apply(layer, case.inputs())
-    expected = []
-    if name.startswith("SparseConv"):
-        expected = [("kernel", (layer.kernel_size**3, 5, layer.filters))]
-        expected += [("feature_bias", (layer.filters,))] * layer.use_bias
-    if name in EDGE_WEIGHTS:
-        expected = list(EDGE_WEIGHTS[name].items())
-    if name in ATTENTION_WEIGHTS:
-        expected = list(ATTENTION_WEIGHTS[name].items())
-    elif filters := case.config.get("filters"):
-        expected = [("position_theta", (3, 5, filters)), ("position_bias", (5, filters))]
+    expected = list(WEIGHTS.get(name, {}).items())
+    if name.startswith(("FlexConv", "SparseConv")):
+        filters = case.config["filters"]
+        if name.startswith("FlexConv"):
+            expected = [("position_theta", (3, 5, filters)), ("position_bias", (5, filters))]
+        else:
+            expected = [("kernel", (case.config.get("kernel_size", 3) ** 3, 5, filters))]
         expected += [("feature_bias", (filters,))] * case.config.get("use_bias", True)
-    if name == "PointBatchNormalization":
-        expected = [(name, (5,)) for name in ("gamma", "beta", "moving_mean", "moving_variance")]
     assert [(weight.name, weight.shape) for weight in layer.weights] == expected
 
 

@@ -10,8 +10,8 @@ import tensorflow as tf
 import tf_flexops as fx
 from tests import references
 from tests.helpers import normal, random_lists
-from tests.layers.sparse_cases import SPARSE_CASES, cell_tensors
 from tests.layers.attention_cases import attend_near_the_origin
+from tests.layers.sparse_cases import SPARSE_CASES, cell_tensors
 
 
 @dataclass

@@ -6,6 +6,7 @@ Every sum over rows or edges is one of our own ops, so that it is repeatable.
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
+from tf_flexops.ops._attention_steps import grouped_dots
 from tf_flexops.ops._gradients import widened
 from tf_flexops.ops._lists import Lists, own_lists
 from tf_flexops.ops._ragged import row_ids
@@ -77,8 +78,6 @@ def _influence_grads(
     has_terms = terms.sum(tf.ones_like(features[:, :1])) > 0
     side_by_side = rows_of(tf.transpose(weights, [2, 0, 1]), 2)[tf.newaxis]
     sums_grads = sparse_conv(output_grad, own_lists(has_terms), side_by_side)
-    rows = tf.where(terms.indices >= 0, row_ids(terms.indices, terms.splits), -1)
-    left = tf.reshape(
-        group(sums_grads, rows), tf.concat([tf.shape(rows), tf.shape(weights)[:2]], 0)
-    )
-    return tf.reduce_sum(left * group(features, terms.indices)[:, tf.newaxis], -1)
+    shape = tf.concat([tf.shape(sums_grads)[:1], tf.shape(weights)[:2]], 0)
+    copies = tf.tile(features[:, tf.newaxis], [1, shape[1], 1])
+    return grouped_dots(copies, terms, tf.reshape(sums_grads, shape))
