@@ -167,6 +167,7 @@ def test_weights(name):
         ("classifier-0.1", 1e-5),
         ("labeller-0.2", 1e-3),
         ("ragged-0.2", 1e-5),
+        ("blocks-0.2", 1e-4),
     ],
 )
 def test_a_released_model_gives_the_logits_that_it_gave(name, tolerance):
@@ -208,6 +209,22 @@ def test_released_networks_give_their_results_as_a_saved_model():
     fused = "FusedDense FusedDenseGrad FusedFlexConv FlexConvWithWeightGrad"
     names = f"{fused} LocalShapes ReliefFeatures SpatialOrder".split()
     assert {op.type for op in function.graph.get_operations()} >= {f"Flexops>{n}" for n in names}
+    for actual, wanted in zip(loaded.run(positions, features), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-4 * np.abs(wanted).max())
+
+
+def test_released_blocks_give_their_results_as_a_saved_model():
+    """It holds the model blocks-0.2, which has every block, with its gradients."""
+    positions, features, *expected = np.load(ROOT / "tests/stored/blocks-ops-0.2.npz").values()
+    loaded = tf.saved_model.load(str(ROOT / "tests/stored/blocks-ops-0.2"))
+    [function] = loaded.run.concrete_functions
+    names = (
+        "RelativePositions KernelPointConv KernelPointConvWithWeightGrad KernelPointGrad SparseConv "
+        "SparseConvGrad VoxelNeighbors EdgeMlp EdgeMlpGrad GroupedDots GroupedSum "
+        "GroupedSumTranspose ListSoftmax ListSoftmaxGrad ListOuter ListProduct"
+    )
+    ops = {op.type for op in function.graph.get_operations()}
+    assert ops >= {f"Flexops>{name}" for name in names.split()}
     for actual, wanted in zip(loaded.run(positions, features), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, atol=1e-4 * np.abs(wanted).max())
 
