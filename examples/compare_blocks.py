@@ -35,7 +35,7 @@ def kp_conv(width: int, features: Any, grid: Any, neighbors: Any) -> Any:
 
 
 def point_transformer(width: int, features: Any, grid: Any, neighbors: Any) -> Any:
-    return fx.layers.PointTransformer(width)([features, grid.points, neighbors])
+    return fx.layers.PointTransformer(width, offset_scale=3)([features, grid.points, neighbors])
 
 
 def sparse_conv(width: int, features: Any, grid: Any, neighbors: Any) -> Any:
