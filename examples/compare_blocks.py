@@ -20,7 +20,7 @@ import tf_flexops as fx
 VOXEL_SIZE, GROWTH = 0.5, 2.5  # the finest voxels in metres, and the factor from level to level
 WIDTHS = (32, 48, 64, 96)
 CROPS_PER_BATCH, POINTS_PER_CROP = 2, 3072
-LEARNING_RATE = 0.004
+LEARNING_RATE = 0.012
 
 # A block gives each voxel new features. Its positions are in voxel edges, whatever the level.
 Block = Callable[[int, Any, Any, Any], Any]
@@ -97,8 +97,14 @@ def loss_with(weights: np.ndarray) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor
 
 def train(block: Block, crops: fx.segmentation.Crops, countdown: Countdown) -> keras.Model:
     model = unet(block, len(crops.feature_names))
+    # Muon trains the matrices. It leaves the convolutions' stacks of matrices to Adam.
     optimizer = keras.optimizers.Muon(
-        LEARNING_RATE, weight_decay=0.3, momentum=0.9, ns_steps=4, global_clipnorm=1.0
+        LEARNING_RATE,
+        adam_lr_ratio=1 / 3,
+        weight_decay=0.1,
+        momentum=0.9,
+        ns_steps=4,
+        global_clipnorm=1.0,
     )
     weights = np.array([*class_weights(crops, 0.35).values()], np.float32)
     weights[0] = 1  # class 1 is a catch-all that differs from tile to tile, so it is not lifted

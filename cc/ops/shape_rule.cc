@@ -99,7 +99,7 @@ std::string ShapeRule::Bind(std::string_view argument, std::string_view dim, int
 }
 
 void ShapeRule::Output(OutputArg output, const Dims& dims) {
-  if (HasBatch(dims) && !batched_) return;
+  if (!status_.ok() || (HasBatch(dims) && !batched_)) return;
   std::vector<int64_t> sizes;
   for (std::string_view dim : dims) {
     if (dim == kBatch && !*batched_) continue;

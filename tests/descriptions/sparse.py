@@ -33,6 +33,7 @@ def _draw(draw, gradient=False):
     if gradient:
         inputs["output_grad"] = draw.values((*batch, m, cout), dtype)
         inputs |= drawn_inverse(draw, inputs["neighbors"], n, by_slot=True)
+        draw.afford(*inputs["inverse"].shape, cin + 1, cout + 1)
     return inputs, {}
 
 
