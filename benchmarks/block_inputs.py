@@ -31,6 +31,7 @@ class Forms(NamedTuple):
 class Block(NamedTuple):
     name: str
     prepare: Callable[[], Forms]
+    has_corners: bool = False  # a ReLU or a maximum, at which rounding can change a gradient
 
 
 @functools.cache

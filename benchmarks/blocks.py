@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 import tf_flexops as fx
@@ -62,10 +63,20 @@ def _flex_conv() -> Forms:
     return Forms(lambda *inputs: layer(list(inputs)), {}, inputs[:1], inputs[1:], layer.weights)
 
 
+def _assert_close_despite_corners(ours: list[Any], theirs: list[Any]) -> None:
+    """Among millions of values, a few fall on the other side of a corner in each form."""
+    contests.assert_close(ours[0], theirs[0])
+    for mine, other in zip(ours[1:], theirs[1:], strict=True):
+        error = np.linalg.norm(mine - other) / np.linalg.norm(other)
+        if not error < 1e-2:
+            raise AssertionError(f"a gradient of shape {mine.shape} has the error {error}")
+
+
 def _time(name: str) -> contests.Result:
     def contest() -> Contest:
         forms = BLOCKS[name].prepare()
-        return Contest(_ours(forms), _peers(forms), floor=_ours(_flex_conv()))
+        check = _assert_close_despite_corners if BLOCKS[name].has_corners else contests.assert_close
+        return Contest(_ours(forms), _peers(forms), check, floor=_ours(_flex_conv()))
 
     return contests.measure(Case(name, contest), 5)
 

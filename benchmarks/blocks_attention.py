@@ -86,7 +86,7 @@ def _point_transformer() -> Forms:
 
 
 CASES: list[Block] = [
-    Block("`neighbor_attention`, 4 heads", _attention),
-    Block("`softmax_pool`, 8 groups", _softmax_pool),
-    Block("`PointTransformer`", _point_transformer),
+    Block("neighbor_attention, 4 heads", _attention),
+    Block("softmax_pool, 8 groups", _softmax_pool),
+    Block("PointTransformer", _point_transformer, has_corners=True),
 ]

@@ -67,7 +67,7 @@ def _prepare(kind: type, depth: int, by_edge: Callable, factored: Callable) -> F
 
 
 CASES: list[Block] = [
-    Block(f"{kind.__name__}, {layers}", partial(_prepare, kind, depth, *plain))
+    Block(f"{kind.__name__}, {layers}", partial(_prepare, kind, depth, *plain), has_corners=True)
     for kind, *plain in [
         (fx.layers.EdgeConv, _edge_conv, _factored_edge_conv),
         (fx.layers.SetAbstraction, _abstraction, _factored_abstraction),
