@@ -219,8 +219,8 @@ def test_released_blocks_give_their_results_as_a_saved_model():
     loaded = tf.saved_model.load(str(ROOT / "tests/stored/blocks-ops-0.2"))
     [function] = loaded.run.concrete_functions
     names = (
-        "RelativePositions KernelPointConv KernelPointConvWithWeightGrad KernelPointGrad SparseConv "
-        "SparseConvGrad VoxelNeighbors EdgeMlp EdgeMlpGrad GroupedDots GroupedSum "
+        "RelativePositions KernelPointConv KernelPointConvWithWeightGrad KernelPointGrad "
+        "SparseConv SparseConvGrad VoxelNeighbors EdgeMlp EdgeMlpGrad GroupedDots GroupedSum "
         "GroupedSumTranspose ListSoftmax ListSoftmaxGrad ListOuter ListProduct"
     )
     ops = {op.type for op in function.graph.get_operations()}
