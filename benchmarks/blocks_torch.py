@@ -36,7 +36,7 @@ def _open3d_sparse(forms: Forms, output_grad: np.ndarray) -> Run:
         importlib.import_module("open3d.ml.torch").ops.sparse_conv,
         forms.fixed[0].numpy(),
     )
-    is_filled, nothing = table >= 0, _tensor(np.float32([]))
+    is_filled, nothing = table >= 0, _tensor(np.empty(0, np.float32))
     lists = _tensor(table[is_filled]), _tensor(np.nonzero(is_filled)[1].astype(np.uint8))
     splits = _tensor(np.r_[0, np.cumsum(is_filled.sum(1))])
     return _step(lambda x, w: convolve(w, x, nothing, *lists, nothing, splits), forms, output_grad)

@@ -91,12 +91,12 @@ DESCRIPTIONS = [
     Function(
         "kernel_point_conv",
         cases={
-            "kernel_point_conv": Case(partial(_inputs, strided=False)),
+            "kernel_point_conv": Case(_inputs),
             "kernel_point_conv-batch-2d": Case(
                 partial(_inputs, batch=(2,), dims=2), {"normalize": True}, native=True
             ),
             "kernel_point_conv-ragged-clouds": Case(
-                with_ragged_clouds(partial(_inputs, ragged=True), "features positions")
+                with_ragged_clouds(partial(_inputs, strided=False, ragged=True), "features positions")
             ),
         },
     ),
