@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tf_flexops as fx
 from tests.helpers import assert_same, dtype_policy, run_python
-from tests.layers.layer_cases import LAYER_CASES
+from tests.layers.layer_cases import LAYER_CASES, apply
 
 MODELS = {name: (case, "float32", "float32") for name, case in LAYER_CASES.items()}
 MODELS["mixed-precision"] = LAYER_CASES["FlexConv-strided"], "mixed_float16", "float64"
@@ -35,3 +35,18 @@ def test_same_output(reloaded, name, form):
     folder, expected = reloaded
     outputs = [np.load(path) for path in sorted(folder.glob(f"{name}.{form}.*.npy"))]
     assert_same(outputs, expected[name])
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["FlexConv", "KPConv", "EdgeConv", "PointTransformer", "SparseConv", "PointBatchNormalization"],
+)
+def test_a_layer_that_was_not_built_refuses_its_saved_weights(name):
+    case, store = LAYER_CASES[name], {}
+    saved = case.make()
+    apply(saved, case.inputs())
+    saved.save_own_variables(store)
+    fresh = case.make()
+    for visit in (store, {}):  # Keras comes again, under a name that the file lacks
+        with pytest.raises(ValueError, match="has saved weights, but was not built"):
+            fresh.load_own_variables(visit)

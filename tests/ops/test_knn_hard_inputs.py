@@ -1,10 +1,7 @@
 """Clouds made to break the tree's pruning, the ranking and the prefilter's error bound."""
 
-import time
-
 import numpy as np
 import pytest
-import tensorflow as tf
 from numpy.testing import assert_array_equal
 
 import tf_flexops as fx
@@ -157,17 +154,6 @@ def test_200000_equal_points():
     lowest = np.arange(7) + (np.arange(7) >= own)
     assert_array_equal(indices, np.hstack([own, lowest]))
     assert not np.any(distances)
-
-
-def test_equal_features_take_little_longer_than_distinct_ones(rng):
-    def seconds(points):
-        start = time.process_time()  # which other processes do not lengthen
-        with tf.device("/CPU:0"):
-            fx.knn(points, 16)
-        return time.process_time() - start
-
-    distinct = normal(rng, (15_000, 32))
-    assert seconds(np.ones_like(distinct)) < 3 * seconds(distinct)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

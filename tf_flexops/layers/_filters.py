@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import Shape
-from tf_flexops.layers._ragged import NeedsChannels
+from tf_flexops.layers._weighted import WeightedLayer
 from tf_flexops.ops._options import check_positive_int
 
 _INPUTS = ("features", "positions", "neighbors")
@@ -25,7 +25,7 @@ _KERAS_ARGUMENTS = {
 }
 
 
-class FilterLayer(NeedsChannels):
+class FilterLayer(WeightedLayer):
     def __init__(
         self,
         filters: int,
@@ -50,7 +50,6 @@ class FilterLayer(NeedsChannels):
         self.bias_regularizer = keras.regularizers.get(bias_regularizer)
         self.kernel_constraint = keras.constraints.get(kernel_constraint)
         self.bias_constraint = keras.constraints.get(bias_constraint)
-        self._was_not_built = False
 
     def _add_bias(self) -> None:
         self.feature_bias = None
@@ -78,18 +77,6 @@ class FilterLayer(NeedsChannels):
             constraint=self.kernel_constraint,
             autocast=False,
         )
-
-    def load_own_variables(self, store: Any) -> None:
-        # Keras visits the layer again under a name that the file lacks, and would then forget
-        # the failure and return a model with fresh weights.
-        self._was_not_built |= not self.built and bool(store.keys())
-        if self._was_not_built and not self.built:
-            raise ValueError(
-                f"{self.name} has saved weights, but was not built. Keras builds a subclassed "
-                "model on dense float32 inputs. If yours needs ragged inputs or row splits, give "
-                "it a `build` method that calls it on a small batch"
-            )
-        super().load_own_variables(store)
 
     def _finish(self, sums: tf.Tensor) -> tf.Tensor:
         if self.feature_bias is not None:

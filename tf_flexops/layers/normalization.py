@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import Shape, serializable
-from tf_flexops.layers._ragged import NeedsChannels
+from tf_flexops.layers._weighted import WeightedLayer
 from tf_flexops.ops._clouds import is_real
 from tf_flexops.ops._options import check_flag, check_number
 from tf_flexops.ops._ragged import packed_values
@@ -53,7 +53,7 @@ class _RealRows:
 
 
 @serializable
-class PointBatchNormalization(NeedsChannels):
+class PointBatchNormalization(WeightedLayer):
     """Normalises each channel by its mean and variance over the real points of a batch.
 
     It computes what `keras.layers.BatchNormalization` computes for the real points alone, and has
