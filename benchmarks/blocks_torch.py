@@ -48,6 +48,8 @@ def _spconv(forms: Forms, output_grad: np.ndarray) -> Run:
         importlib.import_module("spconv.pytorch"),
         importlib.import_module("torch.func").functional_call,
     )
+    # Its gradient asks for a CUDA stream even on a CPU, where it uses none.
+    vars(spconv.ops)["get_current_stream"] = lambda: 0
     cells = blocks_convolutions.occupied_cells()
     cells = np.pad(cells - cells.min(0), [(0, 0), (1, 0)])
     empty = spconv.SparseConvTensor(
@@ -60,7 +62,17 @@ def _spconv(forms: Forms, output_grad: np.ndarray) -> Run:
         own = {"weight": weights.permute(2, 0, 1).reshape(layer.weight.shape).contiguous()}
         return call(layer, own, prepared.replace_feature(x)).features
 
-    return _step(forward, forms, output_grad)
+    step, torch = _step(forward, forms, output_grad), importlib.import_module("torch")
+
+    def on_one_thread() -> Any:
+        """On several, some of its rows come out wrong, and differently on each run."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        results = step()
+        torch.set_num_threads(threads)
+        return results
+
+    return on_one_thread
 
 
 def _open3d_kernel_points(forms: Forms, output_grad: np.ndarray) -> Run:
@@ -81,6 +93,6 @@ def _open3d_kernel_points(forms: Forms, output_grad: np.ndarray) -> Run:
 # By the block's name, and then by the library's.
 PEERS: dict[str, dict[str, Peer]] = {
     blocks_convolutions.KP_CONV.name: {"Open3D-ML": _open3d_kernel_points},
-    blocks_convolutions.SPARSE_CONV.name: {"Open3D": _open3d_sparse, "spconv": _spconv},
+    blocks_convolutions.SPARSE_CONV.name: {"Open3D": _open3d_sparse, "spconv on one core": _spconv},
 }
 ARE_INSTALLED = all(map(importlib.util.find_spec, ["torch", "spconv"]))

@@ -88,7 +88,8 @@ def _first_round(work: str, contest: Contest) -> dict[str, list[float]]:
         try:
             contest.check(expected, result)
         except AssertionError as error:
-            raise SystemExit(f"{work}: {name} disagrees with us: {error}") from error
+            # Not SystemExit, which can lose its message and status on the way from a worker.
+            raise RuntimeError(f"{work}: {name} disagrees with us: {error}") from error
     return {name: seconds for seconds, _, name in leaders}
 
 
