@@ -96,7 +96,9 @@ DESCRIPTIONS = [
                 partial(_inputs, batch=(2,), dims=2), {"normalize": True}, native=True
             ),
             "kernel_point_conv-ragged-clouds": Case(
-                with_ragged_clouds(partial(_inputs, strided=False, ragged=True), "features positions")
+                with_ragged_clouds(
+                    partial(_inputs, strided=False, ragged=True), "features positions"
+                )
             ),
         },
     ),
