@@ -60,6 +60,7 @@ def _draw(names, draw, grouped=False, transposed=False):
         return inputs, {"ragged": ragged}
     splits = inputs["neighbor_splits"] if ragged else None
     inputs |= drawn_inverse(draw, inputs["neighbors"], sizes["n"], True, splits)
+    draw.afford(*inputs["inverse"].shape, *width)
     return inputs, {"ragged": ragged, "T": np.dtype(dtype).name}
 
 
