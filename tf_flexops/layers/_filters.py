@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import Shape
-from tf_flexops.layers._weighted import WeightedLayer
+from tf_flexops.layers._weighted import WeightedLayer, check_channels
 from tf_flexops.ops._options import check_positive_int
 
 _INPUTS = ("features", "positions", "neighbors")
@@ -99,9 +99,10 @@ class PointFilterLayer(FilterLayer):
     def _sizes(self, input_shape: Any) -> tuple[int, int, int]:
         """The numbers of coordinates, of channels, and of neighbours to expect."""
         features, positions, neighbors, _ = self._unpack(input_shape)
-        for name, shape in zip(_INPUTS, (features, positions, neighbors), strict=True):
-            if len(shape) not in (2, 3):
-                raise ValueError(f"{name} must have rank 2 or 3, got shape {shape}")
-            if name != "neighbors" and not shape[-1]:
-                raise ValueError(f"{name} must have a known last dimension above 0, got {shape}")
-        return positions[-1], features[-1], neighbors[-1] or _USUAL_K
+        channels, dims = (
+            check_channels("features", features),
+            check_channels("positions", positions),
+        )
+        if len(neighbors) not in (2, 3):
+            raise ValueError(f"neighbors must have rank 2 or 3, got shape {neighbors}")
+        return dims, channels, neighbors[-1] or _USUAL_K

@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_flexops.ops._fused import has_only_cpus
+
 _ACTIVATIONS = {
     "linear": (keras.activations.linear,),
     "relu": (keras.activations.relu, tf.nn.relu),
@@ -18,7 +20,6 @@ def fused_name(activation: Any) -> str | None:
 
 
 def can_fuse(layer: keras.layers.Layer) -> bool:
-    """The ops take only float32. On a GPU, TensorFlow's matrix products are the tuned ones."""
+    """The ops take only float32."""
     is_float32 = layer.compute_dtype == layer.variable_dtype == "float32"
-    has_only_cpus = all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
-    return is_float32 and layer.quantization_mode is None and has_only_cpus
+    return is_float32 and layer.quantization_mode is None and has_only_cpus()

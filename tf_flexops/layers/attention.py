@@ -22,7 +22,7 @@ from tf_flexops.ops._clouds import as_positions, is_real
 from tf_flexops.ops._fused import DenseLayers, fused_dense
 from tf_flexops.ops._gradients import widened
 from tf_flexops.ops._lists import Lists, as_lists, own_lists
-from tf_flexops.ops._options import check_flag, check_number, check_positive_int
+from tf_flexops.ops._options import check_finite, check_flag, check_positive_int
 from tf_flexops.ops._ragged import packed_values
 from tf_flexops.ops._shapes import one_for_each_row
 from tf_flexops.ops._tensors import as_floats
@@ -79,9 +79,7 @@ class _Attention(PointFilterLayer):
             **kwargs,
         )
         self.position_units = check_positive_int("position_units", position_units)
-        self.offset_scale = check_number("offset_scale", offset_scale)
-        if not math.isfinite(self.offset_scale):
-            raise ValueError(f"offset_scale must be finite, got {offset_scale}")
+        self.offset_scale = check_finite("offset_scale", offset_scale)
 
     def _divisor(self, name: str, value: Any) -> int:
         if self.filters % check_positive_int(name, value):

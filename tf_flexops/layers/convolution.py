@@ -11,7 +11,7 @@ from tf_flexops.layers._base import Shape, serializable
 from tf_flexops.layers._filters import PointFilterLayer
 from tf_flexops.layers._fusing import can_fuse, fused_name
 from tf_flexops.ops._fused import DenseLayers, fused_flex_conv
-from tf_flexops.ops._options import check_number
+from tf_flexops.ops._options import check_finite
 from tf_flexops.ops.convolution import Convolution, as_convolution, flex_conv, flex_conv_transpose
 
 _RELU_GAIN = math.sqrt(2)  # ReLU halves the mean square
@@ -64,9 +64,7 @@ class _Convolution(PointFilterLayer):
             **kwargs,
         )
         self.normalize = normalize
-        self.offset_scale = check_number("offset_scale", offset_scale)
-        if not math.isfinite(self.offset_scale):
-            raise ValueError(f"offset_scale must be finite, got {offset_scale}")
+        self.offset_scale = check_finite("offset_scale", offset_scale)
 
     def build(self, input_shape: Any) -> None:
         dims, channels, k = self._sizes(input_shape)

@@ -10,18 +10,19 @@ import tensorflow as tf
 from tf_flexops.layers._base import Shape, serializable
 from tf_flexops.layers._filters import FilterLayer
 from tf_flexops.layers._fusing import fused_name
+from tf_flexops.layers._weighted import check_channels
 from tf_flexops.ops._clouds import as_positions, is_real
 from tf_flexops.ops._edge_mlp import (
     MAX_LAYERS,
     EdgeNetwork,
     composed_edge_max,
     fused_edge_max,
-    has_only_cpus,
     pointwise,
 )
+from tf_flexops.ops._fused import has_only_cpus
 from tf_flexops.ops._gradients import widened
 from tf_flexops.ops._lists import Lists, as_lists, own_lists
-from tf_flexops.ops._options import check_flag, check_number, check_positive_int
+from tf_flexops.ops._options import check_finite, check_flag, check_positive_int
 from tf_flexops.ops._ragged import as_packed, packed_values
 from tf_flexops.ops._shapes import one_for_each_row
 from tf_flexops.ops._tensors import as_floats
@@ -38,23 +39,9 @@ _LEAKY = (keras.activations.leaky_relu, tf.nn.leaky_relu)  # both with the slope
 _MAX_SUBTRACTED = 16
 
 
-def _check_channels(name: str, shape: Any, expected: int | None = None) -> int:
-    """Returns the last dimension. Once it is `expected`, a graph may leave it unknown."""
-    if len(shape) not in (2, 3):
-        raise ValueError(f"{name} must have rank 2 or 3, got shape {shape}")
-    if expected is None and not shape[-1]:
-        raise ValueError(f"{name} must have a known last dimension above 0, got {shape}")
-    if expected is not None and shape[-1] not in (None, expected):
-        raise ValueError(
-            f"{name} must have the last dimension {expected} that the layer was built for, "
-            f"got {shape}"
-        )
-    return int(expected or shape[-1])
-
-
 def _as_features(features: Any, positions: tf.Tensor, channels: int) -> tf.Tensor:
     [features] = as_floats(features=features)
-    _check_channels("features", features.shape, channels)
+    check_channels("features", features.shape, channels)
     demand = "features must have a row for each of positions"
     return widened(one_for_each_row(demand, features, positions, channels=True))
 
@@ -103,9 +90,7 @@ class _EdgeMaximum(FilterLayer):
             **kwargs,
         )
         self.widths = widths
-        self.offset_scale = check_number("offset_scale", offset_scale)
-        if not math.isfinite(self.offset_scale):
-            raise ValueError(f"offset_scale must be finite, got {offset_scale}")
+        self.offset_scale = check_finite("offset_scale", offset_scale)
 
     def _add_layers(self, inputs: int) -> None:
         self.kernels, self.biases = [], []
@@ -252,7 +237,7 @@ class EdgeConv(_EdgeMaximum):
         return [*self.unpack(inputs, "features", "positions"), None]
 
     def build(self, input_shape: Any) -> None:
-        self._channels = _check_channels("features", self._unpack(input_shape)[0])
+        self._channels = check_channels("features", self._unpack(input_shape)[0])
         self._add_layers(2 * self._channels)
 
     def call(self, inputs: Any, row_splits: tf.Tensor | None = None) -> tf.Tensor:
@@ -364,8 +349,8 @@ class SetAbstraction(_EdgeMaximum):
 
     def build(self, input_shape: Any) -> None:
         features, positions, _, _ = self._unpack(input_shape)
-        self._channels = 0 if features is None else _check_channels("features", features)
-        self._dims = _check_channels("positions", positions)
+        self._channels = 0 if features is None else check_channels("features", features)
+        self._dims = check_channels("positions", positions)
         self._add_layers(self._dims + self._channels)
 
     def call(self, inputs: Any) -> tf.Tensor:
@@ -377,8 +362,8 @@ class SetAbstraction(_EdgeMaximum):
         features, positions = packed_values(features=features, positions=positions)
         [queries] = packed_values(query_positions=queries)
         positions, queries = as_positions(positions=positions, query_positions=queries)
-        _check_channels("positions", positions.shape, self._dims)
-        _check_channels(rows, queries.shape, self._dims)
+        check_channels("positions", positions.shape, self._dims)
+        check_channels(rows, queries.shape, self._dims)
         lists, real = _as_lists(neighbors, positions, rows, queries), is_real(positions)
 
         (kernel, bias), *later = self._mlp()

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_flexops.layers._base import Shape, serializable
-from tf_flexops.layers._weighted import WeightedLayer
+from tf_flexops.layers._weighted import WeightedLayer, check_channels
 from tf_flexops.ops._clouds import is_real
 from tf_flexops.ops._options import check_flag, check_number
 from tf_flexops.ops._ragged import packed_values
@@ -139,10 +139,7 @@ class PointBatchNormalization(WeightedLayer):
 
     def build(self, input_shape: Any) -> None:
         features, _ = self.unpack(input_shape, "features", "positions")
-        if len(features) not in (2, 3):
-            raise ValueError(f"features must have rank 2 or 3, got shape {features}")
-        if not features[-1]:
-            raise ValueError(f"features must have a known last dimension above 0, got {features}")
+        check_channels("features", features)
 
         def add(name: str, trainable: bool) -> keras.Variable:
             kinds = ("initializer", "regularizer", "constraint") if trainable else ("initializer",)

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_flexops.layers._base import Shape, serializable
 from tf_flexops.layers._filters import FilterLayer
+from tf_flexops.layers._weighted import check_channels
 from tf_flexops.layers.cells import search_for
 from tf_flexops.ops._options import check_positive_int
 from tf_flexops.ops._ragged import as_packed
@@ -56,10 +57,7 @@ class _SparseConvolution(FilterLayer):
         features, cells, _ = self._unpack(inputs_shape, neighbors_shape)
         searched = {"cells": cells} if neighbors_shape is None else {"neighbors": neighbors_shape}
         for name, shape in ({"features": features} | searched).items():
-            if len(shape) not in (2, 3):
-                raise ValueError(f"{name} must have rank 2 or 3, got shape {shape}")
-            if not shape[-1]:
-                raise ValueError(f"{name} must have a known last dimension above 0, got {shape}")
+            check_channels(name, shape)
         dims = cells[-1] if neighbors_shape is None else self._dims_of(neighbors_shape[-1])
         if (slots := self.kernel_size**dims) >= 2**31:
             raise ValueError(

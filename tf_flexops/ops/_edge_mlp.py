@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import tensorflow as tf
 
 from tf_flexops._library import raw_ops
-from tf_flexops.ops._fused import DenseLayers, fused_dense
+from tf_flexops.ops._fused import DenseLayers, fused_dense, has_only_cpus
 from tf_flexops.ops._gradients import Gradients, Op, gradient_of
 from tf_flexops.ops._lists import Lists, flagged_lists_of
 from tf_flexops.ops._ragged import row_ids
@@ -44,11 +44,6 @@ class EdgeNetwork(NamedTuple):
     source_terms: tf.Tensor | None
     row_terms: tf.Tensor | None
     layers: Sequence[tuple[tf.Tensor, tf.Tensor]]  # each a matrix and a bias
-
-
-def has_only_cpus() -> bool:
-    """On a GPU, TensorFlow's matrix products are the tuned ones."""
-    return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
 
 
 def pointwise(values: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:

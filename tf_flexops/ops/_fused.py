@@ -32,6 +32,11 @@ class DenseLayers(NamedTuple):
     addend: tf.Tensor | None = None
 
 
+def has_only_cpus() -> bool:
+    """On a GPU, TensorFlow's matrix products are the tuned ones."""
+    return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
+
+
 def fused_dense(layers: DenseLayers, indices: tf.Tensor | None = None) -> tf.Tensor:
     """With `indices` `[..., M]`, the first product takes `group(values, indices)`."""
     gathering = {"indices": [] if indices is None else indices, "has_indices": indices is not None}

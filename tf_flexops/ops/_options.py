@@ -1,5 +1,6 @@
 """Checks options that are plain Python values: axes, flags, counts and choices."""
 
+import math
 import numbers
 import operator
 from collections.abc import Sequence
@@ -41,6 +42,13 @@ def check_number(name: str, value: Any) -> float:
         return float(value)
     except (TypeError, ValueError):
         raise TypeError(f"{name} must be a number, got {value!r}") from None
+
+
+def check_finite(name: str, value: Any) -> float:
+    number = check_number(name, value)
+    if not math.isfinite(number):
+        raise ValueError(f"{name} must be finite, got {value}")
+    return number
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> str:
